@@ -1,0 +1,80 @@
+"""Guards: affine conditions, each held as an index that must not be negative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import gcd
+
+from workbench.ir.index import Div, Index, Var
+
+Guards = tuple[Index, ...]
+NEVER: Guards = (Index.of(-1),)
+
+
+def reduced(guard: Index) -> Index:
+    """The same condition with no common factor."""
+    common = gcd(*(factor for _, factor in guard.terms))
+    return guard // common if common > 1 else guard
+
+
+def tidy(guards: Iterable[Index]) -> Guards:
+    """A conjunction in canonical form: sorted, without what is trivial or repeated."""
+    tightest: dict[object, Index] = {}
+    for guard in guards:
+        if guard.low >= 0:
+            continue
+        if guard.high < 0:
+            return NEVER
+        guard = reduced(guard)
+        known = tightest.get(guard.terms)
+        if known is None or guard.constant < known.constant:
+            tightest[guard.terms] = guard
+    return tuple(sorted(tightest.values(), key=repr))
+
+
+def within(index: Index, variable: Var) -> list[Index]:
+    """The guards that keep `index` in the range of `variable`."""
+    return [index - variable.low, variable.high - index]
+
+
+def equal(first: Index, second: Index | int) -> list[Index]:
+    return [first - second, -first + second]
+
+
+def least(index: Index, facts: Sequence[Index] = ()) -> int:
+    """A lower bound of `index` wherever the guards `facts` hold."""
+    return _least(index, tuple(facts), 2) if facts and index.terms else index.low
+
+
+def greatest(index: Index, facts: Sequence[Index] = ()) -> int:
+    """An upper bound of `index` wherever the guards `facts` hold."""
+    return -least(-index, facts) if facts else index.high
+
+
+def proves(facts: Sequence[Index], guard: Index) -> bool:
+    """Whether `guard` surely holds where `facts` do. False may only mean "not shown"."""
+    return guard.low >= 0 or least(guard, facts) >= 0
+
+
+@lru_cache(maxsize=1 << 14)
+def _least(index: Index, facts: Guards, depth: int) -> int:
+    best = index.low
+    if depth == 0 or not index.terms:
+        return best
+    factors = dict(index.terms)
+    for position, fact in enumerate(facts):
+        # Subtracting a multiple of something that is not negative can only lower the index.
+        for atom, factor in fact.terms:
+            scale = factors.get(atom, 0) // factor if factors.get(atom, 0) * factor > 0 else 0
+            if scale:
+                others = facts[:position] + facts[position + 1 :]
+                best = max(best, _least(index - fact * scale, others, depth - 1))
+                break
+    if len(index.terms) == 1 and isinstance(atom := index.terms[0][0], Div):
+        factor = index.terms[0][1]
+        inner = (
+            _least(atom.inner, facts, depth) if factor > 0 else -_least(-atom.inner, facts, depth)
+        )
+        best = max(best, inner // atom.divisor * factor + index.constant)
+    return best

@@ -1,0 +1,415 @@
+"""Blocks, loops, kernels and modules."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import field, replace
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from workbench.errors import ArgumentError
+from workbench.ir import services
+from workbench.ir.expr import (
+    TRUE,
+    Buffer,
+    Call,
+    Expr,
+    Load,
+    call,
+    cast,
+    loads,
+    map_index_loads,
+    map_loads,
+)
+from workbench.ir.guards import Guards, tidy, within
+from workbench.ir.index import Index, Var
+from workbench.ir.node import Node, node, per_node
+from workbench.ir.operators import COMBINERS
+from workbench.ir.solve import determined
+
+#: Sorted pairs of a key and a value: a number, a string, or a tuple of those.
+Annotations: TypeAlias = tuple[tuple[str, Any], ...]
+
+_ids = itertools.count(1)
+
+
+def new_id() -> int:
+    """An id for a loop or block. Handles refer to it, and it survives `dataclasses.replace`."""
+    return next(_ids)
+
+
+class LoopKind(StrEnum):
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unrolled"
+    THREAD = "thread_binding"
+
+
+class IteratorKind(StrEnum):
+    SPATIAL = "spatial"
+    REDUCE = "reduce"
+    SEQUENTIAL = "sequential"
+
+
+@node
+class Block(Node):
+    """One store, with its own iterators and their bindings to the loops around it.
+
+    At each point of the loops where `guards` hold, the iterators take the values of `bindings`.
+    Then, if `domain` holds: the target is set to `init` if every iterator in `reduced` is at its
+    start, and next it is set to `value` if `condition` holds.
+
+    `bindings` and `guards` are over loop variables, and are all that loop primitives change.
+    The other fields are over the iterators. `guards` always keep the bindings in range: build
+    them with `bound`.
+    """
+
+    name: str
+    iterators: tuple[Var, ...]
+    bindings: tuple[Index, ...]
+    buffer: Buffer
+    indices: tuple[Index, ...]
+    value: Expr
+    guards: Guards = ()
+    domain: Guards = ()
+    condition: Expr = TRUE
+    init: Expr | None = None
+    reduced: tuple[Var, ...] = ()
+    annotations: Annotations = ()
+    id: int = field(default_factory=new_id, compare=False, repr=False)
+
+    @property
+    def target(self) -> Load:
+        return Load(self.buffer, self.indices)
+
+    @property
+    def binding_of(self) -> dict[Var, Index]:
+        return dict(zip(self.iterators, self.bindings, strict=True))
+
+    @property
+    def kinds(self) -> tuple[IteratorKind, ...]:
+        """What each iterator does. Inferred, and only a guide: dependences decide legality."""
+        return _kinds(self)
+
+    @property
+    def accumulation(self) -> tuple[str, Expr] | None:
+        """The combiner and operand, if the block is `target = combiner(target, operand)`."""
+        return _accumulation(self)
+
+    @property
+    def loads(self) -> tuple[Load, ...]:
+        """Every load in the statement, over the iterators."""
+        return _loads(self)
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        """The buffers read, in order of appearance. A reduction with an init omits its own."""
+        buffers = dict.fromkeys(load.buffer for load in self.loads)
+        if self.init is not None and self.accumulation:
+            buffers.pop(self.buffer, None)
+        return tuple(buffers)
+
+    def iterators_of(self, kind: IteratorKind) -> tuple[Var, ...]:
+        return tuple(v for v, its in zip(self.iterators, self.kinds, strict=True) if its is kind)
+
+    def loops_of(self, iterators: Iterable[Var]) -> frozenset[Var]:
+        """The loop variables that some iterators are bound to."""
+        bindings = self.binding_of
+        return frozenset().union(*(bindings[iterator].variables for iterator in iterators))
+
+    def bound(self, bindings: Iterable[Index], guards: Iterable[Index] = ()) -> Block:
+        """The block with other bindings and guards, plus the guards that keep it in range."""
+        bindings = tuple(bindings)
+        limits = [
+            guard
+            for binding, iterator in zip(bindings, self.iterators, strict=True)
+            if binding.low < iterator.low or binding.high > iterator.high
+            for guard in within(binding, iterator)
+        ]
+        return replace(self, bindings=bindings, guards=tidy([*guards, *limits]))
+
+    def substitute_loops(self, values: Mapping[Var, Index], guards: Guards = ()) -> Block:
+        """The block after loop variables are replaced, with further guards."""
+        return self.bound(
+            (binding.substitute(values) for binding in self.bindings),
+            [*(guard.substitute(values) for guard in self.guards), *guards],
+        )
+
+    def substitute_iterators(self, values: Mapping[Var, Index]) -> Block:
+        """The block with iterators replaced in its statement; the caller rebinds it."""
+        return replace(
+            self,
+            indices=tuple(index.substitute(values) for index in self.indices),
+            value=self.value.substitute(values),
+            domain=tidy(guard.substitute(values) for guard in self.domain),
+            condition=self.condition.substitute(values),
+            init=None if self.init is None else self.init.substitute(values),
+        )
+
+    def map_loads(self, change: Callable[[Load], Expr]) -> Block:
+        """The block with every load replaced, wherever it stands."""
+        return replace(
+            self,
+            indices=tuple(map_index_loads(index, change) for index in self.indices),
+            value=map_loads(self.value, change),
+            condition=map_loads(self.condition, change),
+            init=None if self.init is None else map_loads(self.init, change),
+        )
+
+    def map_accesses(self, change: Callable[[Load], Load]) -> Block:
+        """The block with every load, and its target, moved to another element."""
+        block = self.map_loads(change)
+        target = change(block.target)
+        return replace(block, buffer=target.buffer, indices=target.indices)
+
+
+@per_node
+def _loads(block: Block) -> tuple[Load, ...]:
+    parts = [block.condition, block.value] + ([] if block.init is None else [block.init])
+    return (*(load for part in parts for load in loads(part)), *loads(block.target)[1:])
+
+
+@per_node
+def _accumulation(block: Block) -> tuple[str, Expr] | None:
+    value, dtype = block.value, block.buffer.dtype
+    if isinstance(value, Call) and value.op == "cast":
+        # `total += x` with a wider x computes in the wider type, then narrows.
+        wide = value.args[0]
+        if wide.dtype.kind == dtype.kind or (wide.dtype.is_integer and dtype.is_integer):
+            if dtype.is_float or not (isinstance(wide, Call) and wide.op in ("min", "max")):
+                value = wide
+    if not isinstance(value, Call) or sum(x.buffer == block.buffer for x in block.loads) != 1:
+        return None
+    found = _operand(value, cast(block.target, value.dtype))
+    return found and (found[0], cast(found[1], dtype))
+
+
+def _operand(value: Expr, own: Expr) -> tuple[str, Expr] | None:
+    if not isinstance(value, Call) or (value.op not in COMBINERS and value.op != "sub"):
+        return None
+    first, second = value.args
+    op = "add" if value.op == "sub" else value.op
+    if value.op == "sub":
+        second = call("neg", second)
+    if own in (first, second):
+        return op, second if first == own else first
+    inner = _operand(first, own)
+    return (op, call(op, inner[1], second)) if inner and inner[0] == op else None
+
+
+@per_node
+def _kinds(block: Block) -> tuple[IteratorKind, ...]:
+    used = frozenset().union(*(index.variables for index in block.indices))
+    # An iterator is spatial when it decides the element written, and each read of that buffer
+    # stays at the same value of it.
+    own = [load for load in block.loads if load.buffer == block.buffer]
+    shared = [
+        index
+        for axis, index in enumerate(block.indices)
+        if all(load.indices[axis] == index for load in own)
+    ]
+    spatial = determined(shared, facts=block.domain)
+
+    def kind(iterator: Var) -> IteratorKind:
+        if block.accumulation and iterator in block.reduced:
+            return IteratorKind.REDUCE
+        if iterator in spatial or (iterator.extent == 1 and iterator not in block.reduced):
+            return IteratorKind.SPATIAL
+        if block.accumulation and block.init is None and iterator not in used:
+            return IteratorKind.REDUCE
+        return IteratorKind.SEQUENTIAL
+
+    return tuple(kind(iterator) for iterator in block.iterators)
+
+
+@node
+class Loop(Node):
+    """A loop with constant bounds. Bounds that vary are guards on the blocks inside."""
+
+    var: Var
+    body: tuple[Statement, ...]
+    kind: LoopKind = LoopKind.SERIAL
+    #: For `LoopKind.THREAD`, the axis, such as "threadIdx.x".
+    thread: str = ""
+    annotations: Annotations = ()
+    id: int = field(default_factory=new_id, compare=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def extent(self) -> int:
+        return self.var.extent
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
+
+
+Statement: TypeAlias = Loop | Block
+
+
+class Printable:
+    """What kernels and modules share: they print as source text, and run when called."""
+
+    __slots__ = ()
+
+    def script(self) -> str:
+        """Source text that `wb.parse` reads back to an equal value."""
+        return services.provided("script")(self)  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        return self.script()
+
+    def __call__(self, *arrays: Any, **named: Any) -> None:
+        """Run in place, with the best stored schedule, else the default one."""
+        services.provided("call")(self, arrays, named)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return services.provided("display")(self)
+
+
+@node
+class Kernel(Node, Printable):
+    """A function over buffers. Every buffer that is not a parameter is a temporary."""
+
+    name: str
+    params: tuple[Buffer, ...]
+    body: tuple[Statement, ...]
+    annotations: Annotations = ()
+
+    def __repr__(self) -> str:
+        return self.script()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return _blocks(self)
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The parameters, then the temporaries."""
+        return _buffers(self)
+
+    @property
+    def temporaries(self) -> tuple[Buffer, ...]:
+        return self.buffers[len(self.params) :]
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        """The parameters that are written."""
+        written = {block.buffer for block in self.blocks}
+        return tuple(param for param in self.params if param in written)
+
+    def specialize(self, **sizes: int) -> Kernel:
+        """This kernel itself, since all of its sizes are fixed."""
+        if sizes:
+            raise ArgumentError(f"{self.name} has no open size called {', '.join(sizes)}.")
+        return self
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every loop and block, in textual order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+
+
+def blocks_in(body: Iterable[Statement]) -> list[Block]:
+    return [each for each in statements(body) if isinstance(each, Block)]
+
+
+@per_node
+def _blocks(kernel: Kernel) -> tuple[Block, ...]:
+    return tuple(blocks_in(kernel.body))
+
+
+@per_node
+def _buffers(kernel: Kernel) -> tuple[Buffer, ...]:
+    used = (each for block in kernel.blocks for each in (*block.reads, block.buffer))
+    return tuple(dict.fromkeys([*kernel.params, *used]))
+
+
+class Module(Printable):
+    """Named kernels. `module["a"]` is one; iterating gives the names."""
+
+    __slots__ = ("_kernels",)
+
+    def __init__(self, kernels: Mapping[str, Kernel | Module]) -> None:
+        if not isinstance(kernels, Mapping) or not kernels:
+            raise ArgumentError('A module needs named kernels, as in Module({"a": kernel}).')
+        self._kernels: dict[str, Kernel] = {}
+        for name, given in kernels.items():
+            if not isinstance(name, str) or not name:
+                raise ArgumentError(f"A kernel's name must be a non-empty string, not {name!r}.")
+            kernel = as_kernel(given)
+            self._kernels[name] = kernel if kernel.name == name else replace(kernel, name=name)
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            raise ArgumentError(f"No kernel is called {name!r}. There are: {', '.join(self)}.")
+        return self._kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._kernels
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Kernel):
+            return self.kernels == (other,)
+        return isinstance(other, Module) and self._kernels == other._kernels
+
+    def __hash__(self) -> int:
+        return hash(self.kernels[0] if len(self) == 1 else frozenset(self.kernels))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self._kernels,)
+
+    def __repr__(self) -> str:
+        return self.script()
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(self._kernels.values())
+
+    def items(self) -> Iterable[tuple[str, Kernel]]:
+        return self._kernels.items()
+
+    def with_kernel(self, kernel: Kernel) -> Module:
+        """The module with `kernel` in place of the one that has its name."""
+        return Module({**self._kernels, kernel.name: kernel})
+
+
+def as_module(value: object) -> Module:
+    """A kernel, a module, or the current state of a schedule, as a module."""
+    if isinstance(value, Module):
+        return value
+    if isinstance(value, Kernel):
+        return Module({value.name: value})
+    if isinstance(module := getattr(value, "mod", None), Module):
+        return module
+    hint = " Decorate the function with @wb.kernel." if callable(value) else ""
+    if isinstance(value, str):
+        hint = " Read text with wb.parse first."
+    raise ArgumentError(f"Expected a kernel or a module, not {type(value).__name__}.{hint}")
+
+
+def as_kernel(value: object) -> Kernel:
+    """A kernel, or the only kernel of a module or schedule."""
+    if isinstance(value, Kernel):
+        return value
+    module = as_module(value)
+    if len(module) > 1:
+        raise ArgumentError(
+            f"Expected one kernel, but the module has {', '.join(module)}. "
+            f"Choose one, as in module[{next(iter(module))!r}]."
+        )
+    return module.kernels[0]
