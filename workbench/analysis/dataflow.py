@@ -1,0 +1,259 @@
+"""Does a kernel compute the same after a block has moved, and perhaps runs more than once?
+
+It does if each read sees a value from the same write as before, and the arguments end with the
+same last writes. A write is known by its block and the values of that block's iterators.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.analysis import presburger
+from workbench.analysis.accesses import (
+    Access,
+    Role,
+    Use,
+    accesses,
+    uses,
+    without_unit_loops,
+    writers,
+)
+from workbench.analysis.presburger import Point, UndecidedError
+from workbench.analysis.regions import covers
+from workbench.ir.dtypes import boolean
+from workbench.ir.expr import TRUE, Buffer, loads
+from workbench.ir.guards import tidy
+from workbench.ir.index import Index
+from workbench.ir.plain import has_separate_reduction
+from workbench.ir.program import Block, IteratorKind, Kernel
+from workbench.ir.tree import Site, block_sites, site_of
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A way in which a changed kernel may compute something else."""
+
+    reason: str
+    #: False if the change may be harmless, but that could not be proved.
+    is_certain: bool = True
+
+
+def is_definition(block: Block) -> bool:
+    """Whether the block gives each element one value that depends only on other buffers."""
+    if IteratorKind.SEQUENTIAL in block.kinds or len(loads(block.target)) > 1:
+        return False
+    if block.init is not None:
+        return block.accumulation is not None and has_separate_reduction(block)
+    return block.condition == TRUE and block.buffer not in block.reads
+
+
+def _completes_before(kernel: Kernel, writer: Block, read: Use) -> bool:
+    """Whether, within the loops that they share, `writer` is done with an element when it is read."""
+    site = site_of(kernel, writer)
+    depth = site.shared_depth(read.site)
+    reducing = writer.loops_of(writer.iterators_of(IteratorKind.REDUCE))
+    stores = [access for access in accesses(writer) if access.writes]
+    return (
+        site.path < read.site.path
+        and not any(v in reducing and v.extent > 1 for v in site.variables[:depth])
+        and covers(stores[0], site.variables[depth:], read.access)
+    )
+
+
+def _sees_final(kernel: Kernel, read: Use) -> bool:
+    """Whether a read surely sees the value that its element ends with."""
+    blocks = writers(kernel, read.access.buffer)
+    if all(site_of(kernel, block).path[0] < read.site.path[0] for block in blocks):
+        return True
+    if len(blocks) > 2 or not is_definition(blocks[0]):
+        return False
+    if len(blocks) == 2:
+        # A decomposed reduction: an init, then its update.
+        init, update = blocks
+        reduced = update.iterators_of(IteratorKind.REDUCE)
+        if (
+            update.init is not None
+            or update.accumulation is None
+            or IteratorKind.SEQUENTIAL in update.kinds
+            or not has_separate_reduction(update, reduced)
+            or not _completes_before(
+                kernel, init, Use(site_of(kernel, update), accesses(update)[-1])
+            )
+            or site_of(kernel, init).shared_depth(site_of(kernel, update))
+            < site_of(kernel, update).shared_depth(read.site)
+        ):
+            return False
+    return all(
+        _completes_before(kernel, block, read) and inputs_are_final(kernel, block)
+        for block in blocks
+    )
+
+
+def inputs_are_final(kernel: Kernel, block: Block, among: Sequence[Buffer] | None = None) -> bool:
+    """Whether the quick rules show that a block reads only values that never change again."""
+    site = site_of(kernel, block)
+    return all(
+        _sees_final(kernel, Use(site, access))
+        for access in accesses(block)
+        if (access.role is Role.READ if among is None else access.reads and access.buffer in among)
+    )
+
+
+def runs_everywhere(site: Site[Block]) -> bool:
+    """Whether the quick rules show that every point of the block's domain runs."""
+    block = site.node
+    grid = Buffer("", tuple(v.extent for v in block.iterators), boolean)
+    points = tuple(without_unit_loops(Index.of(v) - v.start) for v in block.iterators)
+    visited = tuple(without_unit_loops(b - v.start) for v, b in block.binding_of.items())
+    guards = tidy(map(without_unit_loops, block.guards))
+    visit = Access(grid, visited, guards, TRUE, Role.WRITE, 0)
+    return covers(visit, site.variables, Access(grid, points, block.domain, TRUE, Role.READ, 0))
+
+
+def is_pipeline_stage(kernel: Kernel, name: str) -> bool:
+    """Whether the block alone defines its buffer, from final values, in time for every read."""
+    copies = [block for block in kernel.blocks if block.name == name]
+    block = copies[0]
+    if len(writers(kernel, block.buffer)) > 1 or not is_definition(block):
+        return False
+    reads = [use for use in uses(kernel)[block.buffer] if use.access.role is Role.READ]
+    root = site_of(kernel, block).path[0]
+    outlives = block.buffer in kernel.params or any(use.site.path[0] != root for use in reads)
+    return (
+        inputs_are_final(kernel, block)
+        and all(_sees_final(kernel, read) for read in reads)
+        and (not outlives or runs_everywhere(site_of(kernel, block)))
+    )
+
+
+def move_hazard(before: Kernel, after: Kernel, block: Block) -> Hazard | None:
+    """Why `after`, which differs from `before` only in where `block` runs, may be wrong.
+
+    `after` may hold several copies of the block, under one name.
+    """
+    if is_pipeline_stage(before, block.name) and is_pipeline_stage(after, block.name):
+        return None
+    for buffer in dict.fromkeys((*block.reads, block.buffer)):
+        if writers(before, buffer) and (hazard := flow_hazard(before, after, buffer, block.name)):
+            return hazard
+    return None
+
+
+def flow_hazard(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Hazard | None:
+    """Compare, exactly, where the values of one buffer come from in two kernels."""
+    for kernel in (before, after):
+        for use in uses(kernel)[buffer]:
+            if use.access.writes and not Point("", use.site.variables).is_exact(use.access):
+                reason = f"which elements of {buffer.name} {use.block.name} writes depends on data"
+                return Hazard(reason, is_certain=False)
+    try:
+        return presburger.decide(lambda: _compare_flows(before, after, buffer, moved))
+    except UndecidedError:
+        return Hazard(
+            f"the accesses to {buffer.name} are too intricate to follow", is_certain=False
+        )
+
+
+def _compare_flows(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Hazard | None:
+    numbers = {block.name: n for n, block in enumerate(before.blocks)}
+    is_own = any(block.name == moved and block.buffer == buffer for block in before.blocks)
+    # For an input of the moved block, only that block's reads can have changed.
+    readers = [block.name for block in before.blocks if is_own or block.name == moved]
+    old, new = _Flow(before, buffer, numbers), _Flow(after, buffer, numbers)
+    for reader in [*readers, *([None] if is_own and buffer in before.params else [])]:
+        was, now = old.sources(reader), new.sources(reader)
+        if was is None or now is None:
+            continue
+        if not was.is_single_valued():
+            return Hazard(
+                f"{reader} runs more than once, on changing values of {buffer.name}", False
+            )
+        wrong = now.subtract(was)
+        if wrong.is_empty():
+            continue
+        point = presburger.first_point(wrong.domain().as_set())
+        assert point is not None
+        place = point[len(point) - len(buffer.shape) :]
+        element = f"{buffer.name}[{', '.join(map(str, place)) or '()'}]"
+        if reader is None:
+            return Hazard(f"{element} would end with another value")
+        if now.domain().is_subset(was.domain()):
+            return Hazard(f"{reader} would read {element} when it does not hold the value it needs")
+        return Hazard(f"{reader} would run at points, reading {element}, where it did not", False)
+    return None
+
+
+class _Flow:
+    """The last write before each read of one buffer, in one kernel."""
+
+    def __init__(self, kernel: Kernel, buffer: Buffer, numbers: dict[str, int]) -> None:
+        self.uses = uses(kernel)[buffer]
+        self.buffer = buffer
+        self.width = 2 * max(len(site.loops) for site in block_sites(kernel)) + 3
+        self.element = [f"e{axis}" for axis in range(len(buffer.shape))]
+        # The caller's array is one more write, before all others.
+        inside = [f"0 <= {e} < {n}" for e, n in zip(self.element, buffer.shape, strict=True)]
+        self.inside = inside
+        start = f"Start{self.tuple(self.element)}"
+        self.writes = presburger.make_map(start, self.tuple(self.element), inside)
+        self.times = presburger.make_map(start, self.time(["-1"]), inside)
+        self.identities = presburger.make_map(start, "Caller[]", inside)
+        for n, use in enumerate(self.uses):
+            if use.access.writes:
+                point = Point("w", use.site.variables)
+                instance = f"W{n}{self.tuple(point.names)}"
+                touches = point.touches(use.access, self.element)
+                label = f"B{numbers[use.block.name]}_{use.access.step}"
+                identity = label + self.tuple(self.iterators(point, use))
+                self.writes |= presburger.make_map(instance, self.tuple(self.element), touches)
+                self.times |= presburger.make_map(
+                    instance, self.clock(point, use, 1), point.ranges()
+                )
+                self.identities |= presburger.make_map(instance, identity, point.ranges())
+
+    @staticmethod
+    def tuple(names: list[str]) -> str:
+        return f"[{', '.join(names)}]"
+
+    @staticmethod
+    def iterators(point: Point, use: Use) -> list[str]:
+        texts = [point.index(binding) for binding in use.block.bindings]
+        if None in texts:
+            raise UndecidedError("a binding depends on data")
+        return [f"({text})" for text in texts]
+
+    def time(self, digits: list[str]) -> str:
+        return self.tuple(digits + ["0"] * (self.width - len(digits)))
+
+    def clock(self, point: Point, use: Use, phase: int) -> str:
+        digits = [str(use.site.path[0])]
+        for name, position in zip(point.names, use.site.path[1:], strict=True):
+            digits += [name, str(position)]
+        return self.time([*digits, str(use.access.step), str(phase)])
+
+    def sources(self, reader: str | None) -> Any:
+        """From (which read, iterators, element) to the write seen. None reads the final values."""
+        element = self.tuple(self.element)
+        parts = []
+        if reader is None:
+            instance = f"End{element}"
+            parts.append((instance, self.inside, self.time([str(1 << 30)]), element))
+        for n, use in enumerate(self.uses):
+            if use.access.reads and use.block.name == reader:
+                point = Point("r", use.site.variables)
+                instance = f"R{n}{self.tuple(point.names + self.element)}"
+                key = self.tuple([str(use.access.step), *self.iterators(point, use), *self.element])
+                touches = point.touches(use.access, self.element)
+                parts.append((instance, touches, self.clock(point, use, 0), key))
+        result = None
+        for instance, touches, clock, key in parts:
+            reads = presburger.make_map(instance, element, touches)
+            times = self.times | presburger.make_map(instance, clock, touches)
+            seen = presburger.last_writes(reads, self.writes, times)[0].reverse()
+            found = seen.apply_range(self.identities).apply_domain(
+                presburger.make_map(instance, key, touches)
+            )
+            result = found if result is None else result | found
+        return result

@@ -1,0 +1,127 @@
+"""How long the values in a temporary live, and so where it can be allocated."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from workbench.analysis import presburger
+from workbench.analysis.accesses import Access, Role, Use, uses
+from workbench.analysis.presburger import Point, UndecidedError
+from workbench.analysis.regions import covers
+from workbench.ir.expr import Buffer
+from workbench.ir.index import Var
+from workbench.ir.node import per_node
+from workbench.ir.plain import has_separate_reduction
+from workbench.ir.program import Kernel, Loop, LoopKind
+
+
+class _Source(NamedTuple):
+    """A write, as one read sees it."""
+
+    access: Access
+    variables: tuple[Var, ...]
+    shared_depth: int
+    is_earlier: bool
+
+
+def _sources(read: Use, candidates: tuple[Use, ...]) -> tuple[_Source, ...]:
+    return tuple(
+        _Source(
+            use.access, use.site.variables, use.site.shared_depth(read.site), use.order < read.order
+        )
+        for use in candidates
+        if use.access.role in (Role.WRITE, Role.INIT)
+    )
+
+
+def _quick_depth(read: Use, candidates: tuple[Use, ...]) -> int:
+    """The most loops within one iteration of which `read` surely finds its element written."""
+    block, variables = read.block, read.site.variables
+    best = -1
+    if read.access.role is Role.UPDATE and block.init is not None and has_separate_reduction(block):
+        reducing = block.loops_of(block.reduced)
+        best = next(
+            (n for n, v in enumerate(variables) if v in reducing and v.extent > 1), len(variables)
+        )
+    for source in _sources(read, candidates):
+        if source.is_earlier and source.shared_depth > best:
+            if covers(source.access, source.variables[source.shared_depth :], read.access):
+                best = source.shared_depth
+    return best
+
+
+@lru_cache(maxsize=1 << 10)
+def _unwritten(
+    read: Access, variables: tuple[Var, ...], sources: tuple[_Source, ...], depth: int, may: bool
+) -> tuple[int, ...] | None:
+    def question() -> tuple[int, ...] | None:
+        reader = Point("r", variables)
+        element = presburger.element_names(read)
+        names = [*reader.names, *element]
+        exposed = presburger.make_set(names, reader.touches(read, element))
+        for source in sources:
+            writer = Point("w", source.variables)
+            if source.shared_depth < depth or not (may or writer.is_exact(source.access)):
+                continue
+            mine, theirs = writer.names[: source.shared_depth], reader.names[: source.shared_depth]
+            constraints = [
+                *reader.ranges(),
+                *writer.touches(source.access, element),
+                *(f"{a} = {b}" for a, b in zip(mine[:depth], theirs, strict=False)),
+                presburger.precedes(mine[depth:], theirs[depth:], or_equal=source.is_earlier),
+            ]
+            written = presburger.make_set([*names, *writer.names], constraints)
+            exposed = exposed.subtract(presburger.project(written, len(names)))
+        point = presburger.first_point(exposed)
+        return None if point is None else tuple(point[len(variables) :])
+
+    return presburger.decide(question)
+
+
+def unwritten_element(
+    read: Use, candidates: tuple[Use, ...], depth: int, may: bool = False
+) -> tuple[int, ...] | None:
+    """An element that `read` takes before `candidates` write it, if there is one.
+
+    Only writes in the same iteration of the outer `depth` loops count. With `may`, so do writes
+    that depend on data. Raises `UndecidedError`.
+    """
+    if _quick_depth(read, candidates) >= depth:
+        return None
+    return _unwritten(read.access, read.site.variables, _sources(read, candidates), depth, may)
+
+
+def is_self_contained(all_uses: tuple[Use, ...], depth: int) -> bool:
+    """Whether every read finds a value from the same iteration of the outer `depth` loops."""
+    try:
+        return all(
+            unwritten_element(use, all_uses, depth) is None for use in all_uses if use.access.reads
+        )
+    except UndecidedError:
+        return False
+
+
+@per_node
+def _homes(_kernel: Kernel) -> dict[Buffer, tuple[Loop, ...]]:
+    return {}
+
+
+def home(kernel: Kernel, buffer: Buffer) -> tuple[Loop, ...]:
+    """The loops, outermost first, of which each iteration can have its own copy of `buffer`.
+
+    No value passes from one of their iterations to another. The lanes of a vector loop run
+    together, so they share a copy.
+    """
+    known = _homes(kernel)
+    if buffer not in known:
+        all_uses = uses(kernel)[buffer]
+        loops: tuple[Loop, ...] = ()
+        if buffer not in kernel.params:
+            first = all_uses[0].site
+            loops = first.loops[: first.shared_depth(all_uses[-1].site)]
+        depth = next((n for n, x in enumerate(loops) if x.kind is LoopKind.VECTORIZED), len(loops))
+        while depth and not is_self_contained(all_uses, depth):
+            depth -= 1
+        known[buffer] = loops[:depth]
+    return known[buffer]

@@ -1,0 +1,175 @@
+"""Exact questions about sets of iterations, put to isl.
+
+Only generated names and numbers reach isl's parser. What is not affine is left unconstrained,
+so a set built here is never too small.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from workbench.analysis.accesses import Access
+from workbench.ir.expr import FALSE, Call, Expr, Holds, loads
+from workbench.ir.index import Atom, Div, Index, Opaque, Var
+
+T = TypeVar("T")
+
+#: isl gives up after this many steps, which keeps a refusal quick and repeatable.
+MAX_OPERATIONS = 1_000_000
+
+_lock = threading.RLock()
+
+
+class UndecidedError(Exception):
+    """The analysis gave up. Callers refuse, and say that they cannot prove the step safe."""
+
+
+@cache
+def _isl() -> Any:
+    import islpy
+
+    return islpy
+
+
+@cache
+def _context() -> Any:
+    context = _isl().Context()
+    context.set_max_operations(MAX_OPERATIONS)
+    return context
+
+
+def decide(question: Callable[[], T]) -> T:
+    """Run a function that uses isl, under its lock and its limit on work."""
+    with _lock:
+        _context().reset_operations()
+        try:
+            return question()
+        except _isl().Error as error:
+            raise UndecidedError(str(error)) from None
+
+
+def make_set(names: Sequence[str], constraints: Iterable[str]) -> Any:
+    text = f"{{ [{', '.join(names)}] : {conjunction(constraints)} }}"
+    return _isl().Set.read_from_str(_context(), text)
+
+
+def make_map(source: str, target: str, constraints: Iterable[str]) -> Any:
+    text = f"{{ {source} -> {target} : {conjunction(constraints)} }}"
+    return _isl().UnionMap.read_from_str(_context(), text)
+
+
+def last_writes(reads: Any, writes: Any, times: Any) -> tuple[Any, Any]:
+    """The map from each write to the reads that see it, and the reads that see none."""
+    problem = _isl().UnionAccessInfo.from_sink(reads).set_must_source(writes)
+    flow = problem.set_schedule_map(times).compute_flow()
+    return flow.get_must_dependence(), flow.get_must_no_source()
+
+
+def first_point(points: Any) -> list[int] | None:
+    """The lexicographically least point of a bounded set."""
+    if points.is_empty():
+        return None
+    point = points.lexmin().sample_point()
+    kind = _isl().dim_type.set
+    return [point.get_coordinate_val(kind, n).to_python() for n in range(points.dim(kind))]
+
+
+def project(points: Any, keep: int) -> Any:
+    """A set reduced to its first `keep` coordinates."""
+    kind = _isl().dim_type.set
+    return points.project_out(kind, keep, points.dim(kind) - keep)
+
+
+def conjunction(constraints: Iterable[str]) -> str:
+    return " and ".join(f"({each})" for each in constraints) or "true"
+
+
+def precedes(first: Sequence[str], second: Sequence[str], or_equal: bool = False) -> str:
+    """That one tuple comes before another."""
+    cases = [
+        conjunction([*(f"{a} = {b}" for a, b in zip(first[:n], second, strict=False)), last])
+        for n, last in enumerate(f"{a} < {b}" for a, b in zip(first, second, strict=True))
+    ]
+    if or_equal:
+        cases.append(conjunction(f"{a} = {b}" for a, b in zip(first, second, strict=True)))
+    return " or ".join(f"({case})" for case in cases) or "false"
+
+
+class Point:
+    """Names for one point of some loops, and constraints over them.
+
+    The first `shared` variables get the same name in every `Point`.
+    """
+
+    def __init__(self, prefix: str, variables: Sequence[Var], shared: int = 0) -> None:
+        self.name_of = {v: f"{'o' if n < shared else prefix}{n}" for n, v in enumerate(variables)}
+        self.names = list(self.name_of.values())
+
+    def ranges(self) -> list[str]:
+        return [f"{v.low} <= {name} <= {v.high}" for v, name in self.name_of.items()]
+
+    def index(self, index: Index) -> str | None:
+        """The index in isl's syntax, or None if isl cannot express it."""
+        parts = [str(index.constant)]
+        for atom, factor in index.terms:
+            if (text := self._atom(atom)) is None:
+                return None
+            parts.append(f"{factor}*({text})")
+        return " + ".join(parts)
+
+    def _atom(self, atom: Atom) -> str | None:
+        if isinstance(atom, Var):
+            return self.name_of[atom]
+        if isinstance(atom, Opaque):
+            value = atom.expr
+            if isinstance(value, Call) and value.op in ("min", "max"):
+                first, second = (self.index(arg.as_index()) for arg in value.args)
+                return first and second and f"{value.op}({first}, {second})"
+            return None
+        if (inner := self.index(atom.inner)) is None:
+            return None
+        if isinstance(atom, Div):
+            return f"floor(({inner})/{atom.divisor})"
+        return f"({inner}) mod {atom.divisor}"
+
+    def condition(self, condition: Expr) -> str:
+        if isinstance(condition, Holds):
+            return f"{self.index(condition.guard)} >= 0"
+        if isinstance(condition, Call) and condition.op in ("and", "or"):
+            return f" {condition.op} ".join(f"({self.condition(arg)})" for arg in condition.args)
+        return "false" if condition == FALSE else "true"
+
+    def happens(self, access: Access) -> list[str]:
+        """That the point is in its loops, and the access may happen there."""
+        guards = [f"{text} >= 0" for guard in access.guards if (text := self.index(guard))]
+        return [*self.ranges(), *guards, self.condition(access.condition)]
+
+    def touches(self, access: Access, element: Sequence[str]) -> list[str]:
+        """That the access may touch `element` at this point."""
+        constraints = self.happens(access)
+        for name, index, extent in zip(element, access.indices, access.buffer.shape, strict=True):
+            text = self.index(index)
+            constraints.append(
+                f"{name} = {text}" if text else f"{index.low} <= {name} <= {index.high}"
+            )
+            constraints.append(f"0 <= {name} < {extent}")
+        return constraints
+
+    def is_exact(self, access: Access) -> bool:
+        """Whether `touches` describes the access exactly."""
+        return _is_affine(access.condition) and all(
+            self.index(index) is not None for index in (*access.indices, *access.guards)
+        )
+
+
+def _is_affine(condition: Expr) -> bool:
+    if isinstance(condition, Call):
+        return condition.op in ("and", "or") and all(map(_is_affine, condition.args))
+    return not loads(condition)
+
+
+def element_names(access: Access) -> list[str]:
+    return [f"e{axis}" for axis in range(len(access.indices))]

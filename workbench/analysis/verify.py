@@ -1,0 +1,133 @@
+"""What must hold of every kernel: checked on input, after each step and before each build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from workbench.analysis.accesses import uses
+from workbench.analysis.bounds import overruns
+from workbench.analysis.dependences import Conflict, carried_conflict
+from workbench.analysis.lifetimes import unwritten_element
+from workbench.analysis.presburger import Point, UndecidedError
+from workbench.ir.expr_text import index_text
+from workbench.ir.node import per_node
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
+from workbench.ir.tree import all_loops, block_sites, site_of
+
+#: The most copies of one statement that unrolled loops may make.
+MAX_UNROLLED = 4096
+#: The deepest nest. Python's parser reads the printed form of nothing much deeper.
+MAX_DEPTH = 90
+
+
+@dataclass(frozen=True)
+class Violation:
+    reason: str
+    place: Statement
+    conflict: Conflict | None = None
+
+
+Invariant = Callable[[Kernel], Iterator[Violation]]
+_invariants: list[Invariant] = []
+
+
+def invariant(check: Invariant) -> Invariant:
+    """Add a check to those that `verify` makes."""
+    _invariants.append(check)
+    return check
+
+
+@per_node
+def verify(kernel: Kernel) -> Violation | None:
+    """The first reason why the kernel cannot be built as it is scheduled, if there is one."""
+    return next((violation for check in _invariants for violation in check(kernel)), None)
+
+
+def verify_input(kernel: Kernel) -> Violation | None:
+    """`verify`, and the faults that only an author can make: no step introduces them."""
+    return next(_outside_buffers(kernel), None) or next(_unwritten(kernel), None) or verify(kernel)
+
+
+@invariant
+def _nests_are_buildable(kernel: Kernel) -> Iterator[Violation]:
+    for site in block_sites(kernel):
+        if len(site.loops) > MAX_DEPTH:
+            yield Violation(f"loops nest more than {MAX_DEPTH} deep", site.loops[MAX_DEPTH])
+        copies = 1
+        vector: Loop | None = None
+        for loop in site.loops:
+            if vector and loop.is_concurrent:
+                yield Violation(
+                    f"{loop.name} is {loop.kind} inside the vector loop {vector.name}, "
+                    "whose lanes can hold only serial or unrolled loops",
+                    loop,
+                )
+            vector = loop if loop.kind is LoopKind.VECTORIZED else vector
+            copies *= loop.extent if loop.kind is LoopKind.UNROLLED else 1
+            if copies > MAX_UNROLLED:
+                yield Violation(
+                    f"unrolling makes at least {copies:,} copies of {site.node.name}, "
+                    f"and the limit is {MAX_UNROLLED:,}",
+                    loop,
+                )
+
+
+@invariant
+def _concurrent_loops_are_independent(kernel: Kernel) -> Iterator[Violation]:
+    for loop in all_loops(kernel):
+        if loop.is_concurrent:
+            # GPU threads can combine the parts of a reduction among themselves.
+            combines = loop.thread.startswith("threadIdx")
+            if conflict := carried_conflict(kernel, loop, allow_reduction=combines):
+                yield Violation(f"{loop.name} is {loop.kind}, but {conflict}", loop, conflict)
+
+
+def _outside_buffers(kernel: Kernel) -> Iterator[Violation]:
+    for block in kernel.blocks:
+        for buffer, axis, index, example in overruns(block):
+            if example is not None:
+                used = [f"{v.name}={n}" for v, n in example.items() if v in index.variables]
+                value = f" is {index.evaluate(example)}" if index.terms and index.is_affine else ""
+                yield Violation(
+                    f"the index {index_text(index)}{value}{' at ' if used else ''}{', '.join(used)}"
+                    f"{',' if value else ' is'} outside {buffer.name}, whose axis {axis} has size "
+                    f"{buffer.shape[axis]}. Shorten the loop, or guard the access with `if`",
+                    block,
+                )
+
+
+def _is_as_written(kernel: Kernel, block: Block) -> bool:
+    return all(binding.as_var for binding in block.bindings) and len(block.bindings) == len(
+        site_of(kernel, block).loops
+    )
+
+
+def _is_copy(block: Block) -> bool:
+    return block.init is None and block.loads == (block.value,)
+
+
+def _unwritten(kernel: Kernel) -> Iterator[Violation]:
+    for buffer in kernel.temporaries:
+        all_uses = uses(kernel)[buffer]
+        is_written = any(use.access.writes for use in all_uses)
+        for use in all_uses:
+            if not use.access.reads:
+                continue
+            if is_written and (
+                not Point("", use.site.variables).is_exact(use.access)
+                # Placed stages and caches round their regions up, and may carry unused elements.
+                or not _is_as_written(kernel, use.block)
+                or (_is_copy(use.block) and use.block.buffer.name.startswith(f"{buffer.name}_"))
+            ):
+                continue
+            try:
+                element = unwritten_element(use, all_uses, 0, may=True)
+            except UndecidedError:
+                continue
+            if element is not None:
+                yield Violation(
+                    f"{buffer.name}[{', '.join(map(str, element)) or '()'}] is read before anything "
+                    "writes it. A temporary starts with no value, so store to it first",
+                    use.block,
+                )
