@@ -1,0 +1,145 @@
+"""Buffer types, keyword options and loop ranges: the parts of a kernel that are not values."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from workbench.frontend.expressions import ExpressionParser
+from workbench.ir.expr import Buffer, Call
+from workbench.ir.index import Index, Opaque, Var
+from workbench.ir.program import Annotations
+
+MAX_ELEMENTS = 1 << 56
+MAX_RANK = 32
+
+
+def buffer_type(parser: ExpressionParser, name: str, annotation: ast.expr) -> Buffer:
+    """The buffer that an annotation such as `f32[4, 8]` declares."""
+    if not isinstance(annotation, ast.Subscript) or not (dtype := parser.dtype(annotation.value)):
+        raise parser.error(
+            annotation,
+            f"{name} needs a type and shape, as in `{name}: f32[64, 64]`, or `f32[()]` for one "
+            "number. The types are f16 f32 f64 i8 u8 i16 i32 i64 boolean",
+        )
+    inside = annotation.slice
+    extents = parser.indices(inside.elts if isinstance(inside, ast.Tuple) else [inside])
+    if any(extent.terms or extent.constant < 0 for extent in extents):
+        raise parser.error(inside, f"the sizes of {name} must be constants that are not negative")
+    shape = tuple(extent.constant for extent in extents)
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS or len(shape) > MAX_RANK:
+        raise parser.error(
+            inside, f"{name} is too large: the limits are 2**56 elements and 32 axes"
+        )
+    return Buffer(name, shape, dtype)
+
+
+def keywords(
+    parser: ExpressionParser, node: ast.Call, allowed: Collection[str]
+) -> dict[str, ast.expr]:
+    for keyword in node.keywords:
+        if keyword.arg not in allowed:
+            raise parser.error(
+                keyword, f"unknown option; this takes {', '.join(allowed) or 'none'}"
+            )
+    return {str(keyword.arg): keyword.value for keyword in node.keywords}
+
+
+def literal(parser: ExpressionParser, node: ast.expr) -> Any:
+    """A string, a number, or a list of them as a tuple."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return tuple(literal(parser, each) for each in node.elts)
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | bool):
+        return node.value
+    value = getattr(parser.value(node).expr, "value", None)
+    if value is None:
+        raise parser.error(node, "a constant is needed here")
+    return value
+
+
+def string(parser: ExpressionParser, node: ast.expr) -> str:
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value):
+        raise parser.error(node, "a string is needed here")
+    return node.value
+
+
+def annotations(parser: ExpressionParser, node: ast.expr | None) -> Annotations:
+    if node is None:
+        return ()
+    if not isinstance(node, ast.Dict) or None in node.keys:
+        raise parser.error(node, 'annotations are a dictionary, as in {"key": 1}')
+    pairs = zip(node.keys, node.values, strict=True)
+    found = {string(parser, key): literal(parser, value) for key, value in pairs if key}
+    return tuple(sorted(found.items(), key=lambda pair: pair[0]))
+
+
+def storage_options(parser: ExpressionParser, buffer: Buffer, node: ast.expr) -> Buffer:
+    """A temporary with the options of `= alloc(scope=..., align=...)`."""
+    if not (isinstance(node, ast.Call) and parser.library_name(node.func) == "alloc") or node.args:
+        raise parser.error(node, f"a temporary takes no value; fill {buffer.name} in a loop")
+    options = keywords(parser, node, ("scope", "align"))
+    scope = string(parser, options["scope"]) if "scope" in options else "global"
+    aligns = literal(parser, options["align"]) if "align" in options else ()
+    if not isinstance(aligns, tuple) or not all(
+        isinstance(each, tuple)
+        and [type(part) for part in each] == [int] * 3
+        and 0 <= each[0] < len(buffer.shape)
+        and 0 <= each[2] < each[1] <= 1 << 20
+        for each in aligns
+    ):
+        raise parser.error(node, "align is a list of [axis, factor, offset], with offset < factor")
+    return Buffer(buffer.name, buffer.shape, buffer.dtype, scope, aligns)
+
+
+class Range(NamedTuple):
+    """A Python range as a loop with constant bounds."""
+
+    variable: Var
+    #: What the name in the source stands for: the variable, unless the range has a step.
+    value: Index
+    guards: list[Index]
+
+
+def _limits(bound: Index, op: str) -> list[Index]:
+    """The operands of a bound that is a `min` or a `max`."""
+    if len(bound.terms) == 1 and bound.terms[0][1] == 1:
+        atom = bound.terms[0][0]
+        if isinstance(atom, Opaque) and isinstance(atom.expr, Call) and atom.expr.op == op:
+            return [x + bound.constant for a in atom.expr.args for x in _limits(a.as_index(), op)]
+    return [bound]
+
+
+def loop_range(
+    parser: ExpressionParser, node: ast.expr, name: str, arguments: list[Index], backwards: bool
+) -> Range:
+    if not 1 <= len(arguments) <= 3:
+        raise parser.error(node, "a range takes one to three arguments")
+    start, stop, stride = ([Index(), *arguments] if len(arguments) == 1 else arguments)[:2] + [
+        arguments[2] if len(arguments) == 3 else Index.of(1)
+    ]
+    step = stride.constant
+    if stride.terms or step == 0:
+        raise parser.error(node, "the step of a range must be a constant other than 0")
+    starts, stops = _limits(start, "max"), _limits(stop, "min")
+    is_plain = step == 1 and not backwards
+    if not all(bound.is_affine for bound in ([*starts, *stops] if is_plain else [start, stop])):
+        raise parser.error(
+            node,
+            "loop bounds must be sums of outer loop variables and constants; loop to the greatest "
+            "bound and test inside, as in `if j < count[i]:`",
+        )
+    if is_plain:
+        variable = Var(name, max(stop.high - start.low, 0), start.low)
+        value = Index.of(variable)
+        guards = [*(value - each for each in starts), *(each - 1 - value for each in stops)]
+    else:
+        count = -((start - stop) // step)
+        variable = Var(name, max(count.high, 0))
+        turn = Index.of(variable)
+        value = start + (count - 1 - turn if backwards else turn) * step
+        guards = [count - 1 - turn]
+    if max(abs(variable.low), abs(variable.high), abs(value.low), abs(value.high)) > MAX_ELEMENTS:
+        raise parser.error(node, "this loop is too long: the limit is 2**56")
+    return Range(variable, value, guards)

@@ -1,0 +1,350 @@
+"""Expressions of the kernel language."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+from collections.abc import Mapping
+from functools import reduce
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.errors import ParseError
+from workbench.frontend import values
+from workbench.frontend.source import Source
+from workbench.frontend.values import TypingError, Value
+from workbench.ir.dtypes import BY_NAME, DType, boolean, f64, find_dtype, i64
+from workbench.ir.expr import FALSE, TRUE, Buffer, Const, Expr, Load, call, cast, const
+from workbench.ir.index import Index
+from workbench.ir.operators import MATH
+
+LIBRARIES = ("wb", "workbench", "math", "np", "numpy")
+CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi, "e": math.e, "tau": math.tau}
+SPELLINGS = {
+    "fabs": "abs",
+    "absolute": "abs",
+    "maximum": "max",
+    "minimum": "min",
+    "power": "pow",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "round": "rint",
+    "bool_": "bool",
+}
+OTHER_FUNCTIONS = ("abs", "min", "max", "rsqrt", "isnan", "isinf", "where", "clip", "checked")
+BINARY = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.BitAnd: "bitand",
+    ast.BitOr: "bitor",
+    ast.BitXor: "bitxor",
+    ast.LShift: "shl",
+    ast.RShift: "shr",
+}
+COMPARE = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "lt", ast.GtE: "le", ast.Eq: "eq", ast.NotEq: "ne"}
+ADVICE = {
+    ast.Slice: "slices are not supported; write a loop over the elements",
+    ast.ListComp: "comprehensions are not supported; write a `for` loop",
+    ast.GeneratorExp: "generators are not supported; accumulate in a `for` loop",
+    ast.Lambda: "a kernel cannot define functions; write the expression in place",
+    ast.List: "lists are not supported; declare a temporary, as in `T: f32[4]`",
+    ast.Tuple: "a tuple is not a number; use one element at a time",
+}
+
+
+class View(NamedTuple):
+    """What the name of an array or a scalar local stands for.
+
+    One that is declared inside loops is fresh in each iteration, so its buffer has a leading
+    axis for each of them, and `prefix` holds those indices.
+    """
+
+    buffer: Buffer
+    prefix: tuple[Index, ...] = ()
+    is_scalar: bool = False
+    weak: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.buffer.shape[len(self.prefix) :]
+
+
+class ExpressionParser:
+    """Reads expressions, given the names in scope and the constants captured from outside."""
+
+    def __init__(self, source: Source, captured: Mapping[str, Any]) -> None:
+        self.source = source
+        self.captured = captured
+        self.names: dict[str, Value | View] = {}
+        #: Names that the kernel binds somewhere. As in Python, they hide captured ones.
+        self.own_names: set[str] = set()
+
+    def error(self, node: ast.AST, reason: str) -> ParseError:
+        return self.source.error(node, reason)
+
+    def library_name(self, node: ast.expr) -> str | None:
+        """`name` for a bare `name`, or one under `wb.`, `math.` or `np.`."""
+        if isinstance(node, ast.Name):
+            return node.id
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            module = self.captured.get(node.value.id)
+            name = module.__name__ if isinstance(module, ModuleType) else node.value.id
+            return node.attr if name in LIBRARIES else None
+        return None
+
+    def outside(self, node: ast.expr) -> Any:
+        """The captured object, or the buffer's shape, that a node names. None if neither."""
+        if isinstance(node, ast.Name) and node.id not in self.own_names:
+            return self.captured.get(node.id)
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            view = self.names.get(node.value.id)
+            if isinstance(view, View) and not view.is_scalar:
+                return {"shape": view.shape, "dtype": view.buffer.dtype}.get(node.attr)
+        if isinstance(node, ast.Subscript):
+            items = self.outside(node.value)
+            if isinstance(items, tuple | list):
+                position = self.integer(node.slice)
+                if not -len(items) <= position < len(items):
+                    raise self.error(node, f"there is no item {position} among {len(items)}")
+                return items[position]
+        return None
+
+    def dtype(self, node: ast.expr) -> DType | None:
+        """The element type that a node names, if it names one."""
+        found = self.outside(node)
+        if isinstance(found, DType | np.dtype | str | type):
+            return find_dtype(found)
+        name = self.library_name(node) or ""
+        return BY_NAME.get(SPELLINGS.get(name, name))
+
+    def integer(self, node: ast.expr) -> int:
+        """A constant whole number."""
+        expr = self.value(node).expr
+        if not isinstance(expr, Const) or not expr.dtype.is_integer:
+            raise self.error(node, "a constant integer is needed here")
+        return int(expr.value)
+
+    def indices(self, nodes: list[ast.expr]) -> list[Index]:
+        """Integer expressions, among which captured tuples are spread."""
+        found = []
+        for node in nodes:
+            items = self.outside(node.value if isinstance(node, ast.Starred) else node)
+            if isinstance(items, tuple | list):
+                found += [self.as_index(node, self.constant(node, item)) for item in items]
+            else:
+                found.append(self.index(node))
+        return found
+
+    def index(self, node: ast.expr) -> Index:
+        return self.as_index(node, self.value(node))
+
+    def as_index(self, node: ast.expr, value: Value) -> Index:
+        if not value.dtype.is_integer:
+            advice = "use // to divide, or cast it, as in i32(x)"
+            raise self.error(node, f"an integer is needed here, not {value.dtype}; {advice}")
+        return value.expr.as_index()
+
+    def condition(self, node: ast.expr) -> Expr:
+        if isinstance(node, ast.BoolOp):
+            op = "and" if isinstance(node.op, ast.And) else "or"
+            return reduce(lambda a, b: call(op, a, b), map(self.condition, node.values))
+        return values.truth(self.value(node))
+
+    def value(self, node: ast.expr) -> Value:
+        read = getattr(self, f"read_{type(node).__name__.lower()}", None)
+        if read is None:
+            raise self.error(node, ADVICE.get(type(node), "a kernel cannot use this expression"))
+        try:
+            return read(node)  # type: ignore[no-any-return]
+        except TypingError as error:
+            raise self.error(node, str(error)) from None
+
+    def constant(self, node: ast.expr, found: Any) -> Value:
+        """A captured number."""
+        if isinstance(found, np.generic) and (dtype := find_dtype(found.dtype)):
+            return Value(const(found, dtype))
+        if isinstance(found, bool | int | float):
+            try:
+                return values.number(found)
+            except TypingError as error:
+                raise self.error(node, str(error)) from None
+        advice = "; pass it as an argument" if isinstance(found, np.ndarray) else ""
+        kind = type(found).__name__
+        raise self.error(node, f"a kernel can use only numbers from outside, not a {kind}{advice}")
+
+    def read_constant(self, node: ast.Constant) -> Value:
+        if not isinstance(node.value, bool | int | float):
+            raise self.error(node, "a number is needed here")
+        return values.number(node.value)
+
+    def read_name(self, node: ast.Name) -> Value:
+        found = self.names.get(node.id)
+        if isinstance(found, Value):
+            return found
+        if isinstance(found, View):
+            if found.shape:
+                example = f"{node.id}[{', '.join('ijklmn'[: len(found.shape)])}]"
+                raise self.error(node, f"{node.id} is an array; use one element, as in {example}")
+            return Value(Load(found.buffer, found.prefix), found.weak)
+        if node.id in self.own_names:
+            raise self.error(
+                node,
+                f"{node.id} has no value here; set it on every path, "
+                "and before any loop that it must outlive",
+            )
+        if node.id in self.captured:
+            return self.constant(node, self.captured[node.id])
+        if node.id in ("inf", "nan", "pi"):
+            return values.number(CONSTANTS[node.id])
+        raise self.error(node, f"{node.id} is not defined{_suggestion(node.id, [*self.names])}")
+
+    def read_attribute(self, node: ast.Attribute) -> Value:
+        if (name := self.library_name(node)) in CONSTANTS:
+            return values.number(CONSTANTS[name])
+        raise self.error(node, "attributes are not supported; bind the number to a name outside")
+
+    def element(self, node: ast.Subscript) -> Load:
+        parts: list[ast.expr] = []
+        base: ast.expr = node
+        while isinstance(base, ast.Subscript):
+            parts[:0] = base.slice.elts if isinstance(base.slice, ast.Tuple) else [base.slice]
+            base = base.value
+        view = self.names.get(base.id) if isinstance(base, ast.Name) else None
+        if not isinstance(view, View) or view.is_scalar:
+            name = ast.unparse(base)
+            raise self.error(
+                base,
+                f"{name} is not a buffer of this kernel; make it an argument, "
+                f"or declare a temporary, as in `{name if name.isidentifier() else 'T'}: f32[8]`",
+            )
+        indices = [self.index(part) for part in parts]
+        if len(indices) != len(view.shape):
+            reason = f"{ast.unparse(base)} takes {len(view.shape)} indices, not {len(indices)}"
+            raise self.error(node, reason)
+        return Load(view.buffer, (*view.prefix, *indices))
+
+    def read_subscript(self, node: ast.Subscript) -> Value:
+        if (found := self.outside(node)) is not None:
+            return self.constant(node, found)
+        return Value(self.element(node))
+
+    def operator(self, node: ast.BinOp | ast.AugAssign) -> str:
+        if type(node.op) not in BINARY:
+            raise self.error(node, "@ is not supported; write the loops, or use wb.ops.matmul")
+        return BINARY[type(node.op)]
+
+    def read_binop(self, node: ast.BinOp) -> Value:
+        return values.binary(self.operator(node), self.value(node.left), self.value(node.right))
+
+    def read_unaryop(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return Value(call("not", self.condition(node.operand)), True)
+        operand = node.operand
+        if isinstance(node.op, ast.USub) and isinstance(operand, ast.Constant):
+            if isinstance(operand.value, int):
+                return values.number(-operand.value)  # The least i64 has no positive twin.
+        if isinstance(node.op, ast.UAdd):
+            return self.value(operand)
+        return values.unary(
+            "neg" if isinstance(node.op, ast.USub) else "invert", self.value(operand)
+        )
+
+    def read_boolop(self, node: ast.BoolOp) -> Value:
+        operands = [self.value(each) for each in node.values]
+        if any(each.dtype is not boolean for each in operands):
+            raise self.error(node, "as a value, `and` and `or` need comparisons on both sides")
+        op = "and" if isinstance(node.op, ast.And) else "or"
+        expr = reduce(lambda a, b: call(op, a, b), (each.expr for each in operands))
+        return Value(expr, all(each.weak for each in operands))
+
+    def read_compare(self, node: ast.Compare) -> Value:
+        operands = [self.value(each) for each in (node.left, *node.comparators)]
+        result: Expr = TRUE
+        for op, left, right in zip(node.ops, operands, operands[1:], strict=False):
+            if type(op) not in COMPARE:
+                raise self.error(node, "`in` and `is` are not supported; compare with == or <")
+            if isinstance(op, ast.Gt | ast.GtE):
+                left, right = right, left
+            result = call("and", result, values.binary(COMPARE[type(op)], left, right).expr)
+        return Value(result, all(each.weak for each in operands))
+
+    def read_ifexp(self, node: ast.IfExp) -> Value:
+        condition = self.condition(node.test)
+        if condition in (TRUE, FALSE):
+            return self.value(node.body if condition == TRUE else node.orelse)
+        return values.choose(condition, self.value(node.body), self.value(node.orelse))
+
+    def read_call(self, node: ast.Call) -> Value:
+        if node.keywords:
+            raise self.error(node, "functions in a kernel take no keyword arguments")
+        name = self.library_name(node.func) or ast.unparse(node.func)
+        first = node.args[0] if len(node.args) == 1 else None
+        if name == "len" and isinstance(first, ast.Name):
+            if isinstance(view := self.names.get(first.id), View) and view.shape:
+                return values.number(view.shape[0])
+        if name == "float" and isinstance(first, ast.Constant) and isinstance(first.value, str):
+            try:
+                return values.number(float(first.value))
+            except ValueError:
+                raise self.error(first, "this is not a number") from None
+        if dtype := self.dtype(node.func):
+            return Value(cast(self.arguments(node, name, 1)[0].expr, dtype))
+        return self.function(node, SPELLINGS.get(name, name))
+
+    def arguments(self, node: ast.Call, name: str, count: int) -> list[Value]:
+        if len(node.args) != count:
+            noun = "argument" if count == 1 else "arguments"
+            raise self.error(node, f"{name} takes {count} {noun}, not {len(node.args)}")
+        return [self.value(each) for each in node.args]
+
+    def function(self, node: ast.Call, name: str) -> Value:
+        if name in ("int", "float"):
+            dtype = i64 if name == "int" else f64
+            return Value(cast(self.arguments(node, name, 1)[0].expr, dtype), True)
+        if name in ("min", "max"):
+            operands = self.arguments(node, name, max(len(node.args), 2))
+            return reduce(lambda a, b: values.binary(name, a, b), operands)
+        if name == "abs" or (name in MATH and MATH[name][0] == 1):
+            result = values.unary(name, *self.arguments(node, name, 1))
+            written = ast.unparse(node.func)
+            if written in ("round", "math.floor", "math.ceil", "math.trunc"):
+                return Value(cast(result.expr, i64), True)  # These give a Python int.
+            return result
+        if name in MATH:
+            return values.binary(name, *self.arguments(node, name, 2))
+        if name == "rsqrt":
+            root = values.unary("sqrt", *self.arguments(node, name, 1))
+            return values.binary("div", values.number(1.0), root)
+        if name in ("isnan", "isinf"):
+            (x,) = self.arguments(node, name, 1)
+            if name == "isnan":
+                return values.binary("ne", x, x)
+            return values.binary("eq", values.unary("abs", x), values.number(math.inf))
+        if name == "where":
+            condition, then, otherwise = self.arguments(node, name, 3)
+            return values.choose(values.truth(condition), then, otherwise)
+        if name == "clip":
+            x, low, high = self.arguments(node, name, 3)
+            return values.binary("min", values.binary("max", x, low), high)
+        if name == "checked":
+            index = cast(self.arguments(node, name, 2)[0].expr, i64)
+            return Value(call(name, index, const(self.integer(node.args[1]), i64)))
+        advice = _suggestion(name, [*MATH, *OTHER_FUNCTIONS]) or "; write its work out in place"
+        if name == "sum":
+            advice = "; accumulate in a loop, as in `total += A[k]`"
+        raise self.error(node, f"a kernel cannot call {name}{advice}")
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    return f"; did you mean {close[0]}?" if close else ""

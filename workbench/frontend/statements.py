@@ -1,0 +1,363 @@
+"""Statements of the kernel language: a function's body becomes loops and blocks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.analysis.verify import MAX_DEPTH, verify_input
+from workbench.frontend import declarations, values
+from workbench.frontend.explicit import explicit_block, store
+from workbench.frontend.expressions import ExpressionParser, View
+from workbench.frontend.source import Source
+from workbench.frontend.values import TypingError, Value
+from workbench.ir.dtypes import DType
+from workbench.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Expr,
+    Load,
+    all_of,
+    call,
+    holds,
+    index_value,
+    loads,
+    split_condition,
+)
+from workbench.ir.guards import NEVER
+from workbench.ir.index import Index, Var
+from workbench.ir.plain import fold_init
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
+from workbench.ir.tree import fresh_name, map_blocks
+
+LOOP_KINDS = {"range": LoopKind.SERIAL} | {kind.value: kind for kind in LoopKind}
+ADVICE = {
+    ast.While: "`while` is not supported; write `for step in range(limit):` with an `if` inside",
+    ast.Break: "`break` is not supported; keep a flag in a local and test it with `if`",
+    ast.Continue: "`continue` is not supported; put the rest of the loop under an `if`",
+    ast.Return: "a kernel returns nothing; store its result in an argument",
+    ast.FunctionDef: "a kernel cannot define functions; write the work out in place",
+    ast.Assert: "`assert` is not supported; check the arrays before the call",
+    ast.Expr: "this line has no effect in a kernel; assign its value, or remove it",
+}
+
+
+class _WidenedError(Exception):
+    """A local turned out to need a wider type, so the function is read again."""
+
+
+def read_function(source: Source, node: ast.FunctionDef, captured: Mapping[str, Any]) -> Kernel:
+    """The kernel that a function definition means."""
+    local_types: dict[ast.AST, tuple[DType, bool]] = {}
+    while True:
+        try:
+            return _FunctionParser(source, captured, local_types).kernel(node)
+        except _WidenedError:
+            continue
+        except RecursionError:
+            raise source.error(node, "this kernel nests too deeply") from None
+
+
+def _stored_names(nodes: Sequence[ast.AST]) -> list[str]:
+    """The names that statements assign to, or whose elements they assign to."""
+    names = []
+    for node in (each for top in nodes for each in ast.walk(top)):
+        if isinstance(node, ast.Name | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            while isinstance(node, ast.Subscript):
+                node = node.value
+            if isinstance(node, ast.Name):
+                names.append(node.id)
+    return names
+
+
+class _FunctionParser(ExpressionParser):
+    def __init__(
+        self,
+        source: Source,
+        captured: Mapping[str, Any],
+        local_types: dict[ast.AST, tuple[DType, bool]],
+    ) -> None:
+        super().__init__(source, captured)
+        #: The type of each local, by the node that first assigns it.
+        self.local_types = local_types
+        self.first_assignments: dict[Buffer, tuple[ast.AST, Sequence[ast.stmt]]] = {}
+        self.loops: list[Var] = []
+        self.conditions: list[Expr] = []
+        self.taken: set[str] = set()
+        self.origins: dict[int, ast.AST] = {}
+        #: The statements being read, and those of the innermost loop.
+        self.current: Sequence[ast.stmt] = ()
+        self.scope: Sequence[ast.stmt] = ()
+        #: Locals of this loop that only some branches have set so far.
+        self.partly_set: dict[str, View] = {}
+
+    def kernel(self, node: ast.FunctionDef) -> Kernel:
+        params = self.parameters(node)
+        self.own_names = {*self.names}
+        for each in ast.walk(node):
+            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
+                self.own_names.add(each.id)
+            if isinstance(each, ast.For):
+                self.taken |= set(_stored_names([each.target]))
+        self.scope = node.body
+        kernel = Kernel(node.name, params, self.named(self.body(node.body)))
+        for decorator in node.decorator_list:
+            if isinstance(decorator, ast.Call) and self.library_name(decorator.func) == "kernel":
+                options = declarations.keywords(self, decorator, ("name", "annotations"))
+                name = (
+                    declarations.string(self, options["name"]) if "name" in options else node.name
+                )
+                notes = declarations.annotations(self, options.get("annotations"))
+                kernel = replace(kernel, name=name, annotations=notes)
+        if violation := verify_input(kernel):
+            raise self.error(self.origins[violation.place.id], violation.reason)
+        return kernel
+
+    def parameters(self, node: ast.FunctionDef) -> tuple[Buffer, ...]:
+        given = node.args
+        if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
+            raise self.error(node, "a kernel takes only plain arguments, with no defaults")
+        params = []
+        for argument in (*given.posonlyargs, *given.args):
+            name = argument.arg
+            if argument.annotation is None:
+                raise self.error(argument, f"{name} needs a type, as in `{name}: f32[64, 64]`")
+            if name in self.names:
+                raise self.error(argument, f"two arguments are called {name}")
+            params.append(declarations.buffer_type(self, name, argument.annotation))
+            self.names[name] = View(params[-1])
+            self.taken.add(name)
+        return tuple(params)
+
+    def named(self, body: list[Statement]) -> tuple[Statement, ...]:
+        names: set[str] = set()
+
+        def name(block: Block) -> Block:
+            if block.name in names:
+                raise self.error(self.origins[block.id], f"two blocks are called {block.name}")
+            block = replace(block, name=block.name or fresh_name(block.buffer.name, names))
+            names.add(block.name)
+            return block
+
+        return map_blocks(body, name)
+
+    def body(self, nodes: Sequence[ast.stmt]) -> list[Statement]:
+        result: list[Statement] = []
+        for node in nodes:
+            self.current = nodes
+            for statement in self.statement(node):
+                is_plain = result and not result[-1].name and isinstance(statement, Loop)
+                folded = fold_init(result[-1], statement) if is_plain else None
+                if folded and not any(isinstance(each, ast.With) for each in ast.walk(node)):
+                    result[-1] = folded
+                else:
+                    result.append(statement)
+        return result
+
+    def statement(self, node: ast.stmt) -> list[Statement]:
+        try:
+            match node:
+                case ast.For():
+                    return self.loop(node)
+                case ast.If():
+                    return self.branch(node)
+                case ast.AnnAssign():
+                    return self.declaration(node)
+                case ast.Assign(targets=[ast.Subscript()]) | ast.AugAssign(target=ast.Subscript()):
+                    return self.emit(node, *store(self, node))
+                case ast.Assign():
+                    return self.assignment(node)
+                case ast.AugAssign():
+                    old = self.value(node.target)
+                    new = values.binary(self.operator(node), old, self.value(node.value))
+                    return self.assign(node.target, new)
+                case ast.With():
+                    guards, rest = split_condition(all_of(self.conditions))
+                    if rest != TRUE:
+                        raise self.error(node, "put this block's condition inside the block")
+                    block = explicit_block(self, node, guards)
+                    self.origins[block.id] = node
+                    return [block]
+                case ast.Pass() | ast.Expr(value=ast.Constant()):
+                    return []
+        except TypingError as error:
+            raise self.error(node, str(error)) from None
+        raise self.error(node, ADVICE.get(type(node), "a kernel cannot hold this statement"))
+
+    def emit(self, node: ast.AST, target: Load, value: Expr) -> list[Statement]:
+        domain, condition = split_condition(all_of(self.conditions))
+        if domain == NEVER or condition == FALSE:
+            return []
+        iterators = tuple(self.loops)
+        bindings = tuple(map(Index.of, iterators))
+        block = Block("", iterators, bindings, target.buffer, target.indices, value)
+        block = replace(block, domain=domain, condition=condition)
+        self.origins[block.id] = node
+        return [block]
+
+    def loop(self, node: ast.For) -> list[Statement]:
+        over, backwards = node.iter, False
+        if isinstance(over, ast.Call) and self.library_name(over.func) == "reversed" and over.args:
+            over, backwards = over.args[0], True
+        function = self.library_name(over.func) if isinstance(over, ast.Call) else None
+        if not isinstance(over, ast.Call) or (function != "grid" and function not in LOOP_KINDS):
+            raise self.error(
+                over, "a loop runs over range(...) or grid(...); index arrays inside it"
+            )
+        if node.orelse:
+            raise self.error(node.orelse[0], "`for ... else` is not supported; dedent these lines")
+        targets = node.target.elts if isinstance(node.target, ast.Tuple) else [node.target]
+        arguments = self.indices(over.args)
+        ranges = [[extent] for extent in arguments] if function == "grid" else [arguments]
+        if len(targets) != len(ranges):
+            raise self.error(
+                node.target, f"this loop needs {len(ranges)} names, not {len(targets)}"
+            )
+        options = declarations.keywords(self, over, ("annotations", "thread"))
+        kind = LOOP_KINDS.get(str(function), LoopKind.SERIAL)
+        if (kind is LoopKind.THREAD) != ("thread" in options):
+            raise self.error(over, 'a GPU loop is `thread_binding(32, thread="threadIdx.x")`')
+        thread = declarations.string(self, options["thread"]) if "thread" in options else ""
+        notes = declarations.annotations(self, options.get("annotations"))
+
+        saved = self.names, self.loops, self.conditions, self.scope, self.partly_set
+        self.names, self.loops, self.conditions = {**self.names}, [*self.loops], [*self.conditions]
+        self.scope, self.partly_set = node.body, {}
+        for target, bounds in zip(targets, ranges, strict=True):
+            self.enter_loop(target, over, bounds, backwards)
+        variables = self.loops[len(saved[1]) :]
+        body = tuple(self.body(node.body)) if all(v.extent for v in variables) else ()
+        self.names, self.loops, self.conditions, self.scope, self.partly_set = saved
+        for name in _stored_names([node.target]):
+            if name != "_":
+                self.names.pop(name, None)
+        for variable in reversed(variables if body else []):
+            body = (Loop(variable, body, kind, thread, notes),)
+            self.origins[body[0].id] = node
+        return list(body)
+
+    def enter_loop(
+        self, target: ast.expr, over: ast.expr, bounds: list[Index], backwards: bool
+    ) -> None:
+        if not isinstance(target, ast.Name):
+            raise self.error(target, "a loop variable must be a plain name")
+        name = target.id
+        outer = {variable.name for variable in self.loops}
+        if name == "_":
+            name = fresh_name(name, outer)
+        elif name in outer or name in self.names:
+            raise self.error(target, f"{name} is already in use; give this loop another name")
+        if len(self.loops) == MAX_DEPTH:
+            raise self.error(target, f"loops nest more than {MAX_DEPTH} deep")
+        variable, value, guards = declarations.loop_range(self, over, name, bounds, backwards)
+        self.names[target.id] = Value(index_value(value), True)
+        self.loops.append(variable)
+        self.conditions += map(holds, guards)
+
+    def branch(self, node: ast.If) -> list[Statement]:
+        condition = self.condition(node.test)
+        if condition in (TRUE, FALSE):
+            return self.body(node.body if condition == TRUE else node.orelse)
+        result: list[Statement] = []
+        views = [self.names.get(name) for name in _stored_names([*node.body, *node.orelse])]
+        written = {view.buffer for view in views if isinstance(view, View)}
+        is_one_store = len(views) == 1 and isinstance(node.body[0], ast.Assign | ast.AugAssign)
+        if not is_one_store and any(load.buffer in written for load in loads(condition)):
+            # The branches change what the test reads, and the test is made only once.
+            condition = self.keep("cond", node, Value(condition), result).expr
+        before = self.names
+        after = []
+        for test, nodes in ((condition, node.body), (call("not", condition), node.orelse)):
+            self.names = {**before}
+            self.conditions.append(test)
+            result += self.body(nodes)
+            self.conditions.pop()
+            after.append(self.names)
+        self.names = {name: it for name, it in after[0].items() if after[1].get(name) == it}
+        return result
+
+    def fresh_view(self, buffer: Buffer, is_scalar: bool = False, weak: bool = False) -> View:
+        name = fresh_name(buffer.name, self.taken)
+        self.taken.add(name)
+        shape = (*(variable.extent for variable in self.loops), *buffer.shape)
+        prefix = tuple(Index.of(variable) - variable.start for variable in self.loops)
+        aligns = tuple((axis + len(prefix), *rest) for axis, *rest in buffer.alignments)
+        return View(
+            replace(buffer, name=name, shape=shape, alignments=aligns), prefix, is_scalar, weak
+        )  # type: ignore[arg-type]
+
+    def keep(self, name: str, node: ast.AST, value: Value, into: list[Statement]) -> Value:
+        """Store a value in a new local, and give a load of that."""
+        view = self.fresh_view(Buffer(name, (), value.dtype))
+        kept = Load(view.buffer, view.prefix)
+        into += self.emit(node, kept, value.expr)
+        return Value(kept, value.weak)
+
+    def declaration(self, node: ast.AnnAssign) -> list[Statement]:
+        target = node.target
+        if not isinstance(target, ast.Name):
+            raise self.error(target, "only a plain name can be declared")
+        if target.id in self.names:
+            raise self.error(target, f"{target.id} is already in use")
+        if node.value is not None and (dtype := self.dtype(node.annotation)):
+            value = values.convert(self.value(node.value), dtype)
+            view = self.names[target.id] = self.fresh_view(Buffer(target.id, (), dtype), True)
+            return self.emit(node, Load(view.buffer, view.prefix), value)
+        buffer = declarations.buffer_type(self, target.id, node.annotation)
+        if node.value is not None:
+            buffer = declarations.storage_options(self, buffer, node.value)
+        self.names[target.id] = self.fresh_view(buffer)
+        return []
+
+    def assignment(self, node: ast.Assign) -> list[Statement]:
+        target = node.targets[0]
+        if len(node.targets) == 1 and isinstance(target, ast.Name):
+            return self.assign(target, self.value(node.value))
+        # Python evaluates the whole right side before it assigns anything.
+        result: list[Statement] = []
+        sources = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
+        given = [self.value(each) for each in sources]
+        given = [self.keep("item", node, x, result) if loads(x.expr) else x for x in given]
+        for target in node.targets:
+            targets = target.elts if isinstance(target, ast.Tuple) else [target]
+            if len(targets) != len(given):
+                raise self.error(node, f"{len(given)} values for {len(targets)} targets")
+            for each, value in zip(targets, given, strict=True):
+                result += self.assign(each, value)
+        return result
+
+    def assign(self, target: ast.expr, value: Value) -> list[Statement]:
+        if isinstance(target, ast.Subscript):
+            element = self.element(target)
+            return self.emit(target, element, values.convert(value, element.dtype))
+        if not isinstance(target, ast.Name):
+            raise self.error(target, "only a name or an element of a buffer can be assigned")
+        name = target.id
+        view = self.names.get(name) or self.partly_set.get(name)
+        if isinstance(view, Value):
+            raise self.error(target, f"{name} is a loop variable and cannot be assigned")
+        if view is not None and not view.is_scalar:
+            example = f"{name}[{', '.join('ijklmn'[: len(view.shape)]) or '()'}] = ..."
+            raise self.error(target, f"{name} is an array; assign one element, as in {example}")
+        if view is None and not loads(value.expr) and _stored_names(self.scope).count(name) == 1:
+            self.names[name] = value  # A name for an index or a constant needs no storage.
+            return []
+        first = self.first_assignments.get(view.buffer) if view else None
+        if view is not None and first is not None:
+            old = Value(Load(view.buffer, view.prefix), view.weak)
+            wider = values.common_type(old, value), old.weak and value.weak
+            if first[1] is self.current and (value.dtype, value.weak) != (old.dtype, old.weak):
+                view = None  # Straight-line code gives the name a value of another type.
+            elif wider != (old.dtype, old.weak):
+                self.local_types[first[0]] = wider
+                raise _WidenedError
+        if view is None:
+            dtype, weak = self.local_types.get(target, (value.dtype, value.weak))
+            view = self.partly_set[name] = self.fresh_view(Buffer(name, (), dtype), True, weak)
+            self.first_assignments[view.buffer] = target, self.current
+        self.names[name] = view
+        element = Load(view.buffer, view.prefix)
+        return self.emit(target, element, values.convert(value, element.dtype))

@@ -1,0 +1,144 @@
+"""Typing by numpy's rules, in which a Python number takes on the type of what it meets."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from workbench.ir.dtypes import DType, boolean, f64, i64, promote
+from workbench.ir.expr import Const, Expr, call, cast, const, select, value_range
+from workbench.ir.operators import COMPARISONS, MATH
+
+
+class TypingError(Exception):
+    """An operator that does not apply. The parser adds the place."""
+
+
+class Value(NamedTuple):
+    expr: Expr
+    #: Whether it is a Python number, such as a literal or a loop variable, not a numpy scalar.
+    weak: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+
+def number(value: bool | int | float) -> Value:
+    if isinstance(value, bool):
+        return Value(const(value, boolean), True)
+    if isinstance(value, int) and not i64.limits[0] <= value <= i64.limits[1]:
+        raise TypingError("this integer does not fit in 64 bits; write it as a float")
+    return Value(const(value, i64 if isinstance(value, int) else f64), True)
+
+
+def _rank(dtype: DType) -> int:
+    return 2 if dtype.is_float else int(dtype.is_integer)
+
+
+def common_type(first: Value, second: Value) -> DType:
+    if first.weak != second.weak:
+        weak, strong = (first, second) if first.weak else (second, first)
+        if _rank(weak.dtype) <= _rank(strong.dtype):
+            return strong.dtype
+    return promote(first.dtype, second.dtype)
+
+
+def _fits(value: Value, dtype: DType) -> bool:
+    if not (value.weak and value.dtype.is_integer and dtype.is_integer):
+        return True
+    low, high = value_range(value.expr)
+    return dtype.limits[0] <= low and high <= dtype.limits[1]
+
+
+def convert(value: Value, dtype: DType) -> Expr:
+    """The value as a store to a buffer of `dtype` converts it."""
+    if isinstance(value.expr, Const) and not _fits(value, dtype):
+        text = value.expr.text
+        raise TypingError(f"{text} does not fit in {dtype}; widen the other side, as in i32(x)")
+    return cast(value.expr, dtype)
+
+
+def truth(value: Value) -> Expr:
+    if value.dtype is boolean:
+        return value.expr
+    return call("ne", value.expr, const(0, value.dtype))
+
+
+def _exact_type(first: Value, second: Value) -> DType:
+    """A type that holds both values, for operators that compare or choose and never wrap."""
+    dtype = common_type(first, second)
+    return dtype if _fits(first, dtype) and _fits(second, dtype) else i64
+
+
+def choose(condition: Expr, then: Value, otherwise: Value) -> Value:
+    dtype = _exact_type(then, otherwise)
+    expr = select(condition, cast(then.expr, dtype), cast(otherwise.expr, dtype))
+    return Value(expr, then.weak and otherwise.weak)
+
+
+def unary(op: str, value: Value) -> Value:
+    dtype = value.dtype
+    if op in MATH:
+        if dtype.is_integer and op in ("floor", "ceil", "trunc"):
+            return value
+        # numpy would take the logarithm of a u8 in f16, and `math` in f64. The wider one is safe.
+        return Value(call(op, cast(value.expr, dtype if dtype.is_float else f64)), value.weak)
+    if op == "invert":
+        if dtype.is_float:
+            raise TypingError("~ needs an integer or a boolean")
+        if dtype is boolean:
+            return Value(call("not", value.expr), value.weak)
+        return Value(call("bitxor", value.expr, const(-1, dtype)), value.weak)
+    if dtype is boolean:
+        if op == "abs":
+            return value
+        raise TypingError("a boolean cannot be negated; write `not x`, or cast it, as in i32(x)")
+    return Value(call(op, value.expr), value.weak)
+
+
+def _power(base: Value, exponent: Value) -> Value | None:
+    """Small whole powers are products, and a power of one half is a square root."""
+    if not (exponent.weak and isinstance(exponent.expr, Const)):
+        return None
+    power = exponent.expr.value
+    base = Value(cast(base.expr, common_type(base, exponent)), base.weak)
+    if power == 0.5:
+        return unary("sqrt", base)
+    if isinstance(base.expr, Const) and base.weak:
+        if isinstance(power, int) and base.dtype.is_integer and abs(power) <= 64:
+            if base.expr.value or power >= 0:
+                return number(base.expr.value**power)
+        return None
+    if power not in range(5 if base.dtype.is_float else 9):
+        return None
+    result = base if power else Value(const(1, base.dtype), base.weak)
+    for _ in range(int(power) - 1):
+        result = binary("mul", result, base)
+    return result
+
+
+def binary(op: str, first: Value, second: Value) -> Value:
+    weak = first.weak and second.weak
+    if op == "pow" and (result := _power(first, second)):
+        return result
+    if op in COMPARISONS or op in ("min", "max"):
+        dtype = _exact_type(first, second)
+    else:
+        dtype = common_type(first, second)
+    if dtype is boolean:
+        logic = {"bitand": "and", "min": "and", "bitor": "or", "max": "or", "bitxor": "ne"}
+        if not weak:
+            logic |= {"mul": "and", "add": "or"}
+        if op in logic or op in ("eq", "ne"):
+            return Value(call(logic.get(op, op), first.expr, second.expr), weak)
+        dtype = i64
+    if op == "pow" and not dtype.is_float:
+        raise TypingError("an integer can be raised only to a constant from 0 to 8; cast it to f32")
+    if (op == "div" or op in MATH) and not dtype.is_float:
+        dtype = f64
+    if op in ("bitand", "bitor", "bitxor", "shl", "shr") and dtype.is_float:
+        raise TypingError("bit operations need integers; cast first, as in i32(x)")
+    if op in ("div", "floordiv", "mod") and weak and isinstance(second.expr, Const):
+        if second.expr.value == 0:
+            raise TypingError("division by zero")
+    return Value(call(op, convert(first, dtype), convert(second, dtype)), weak)
