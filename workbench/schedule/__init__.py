@@ -1,0 +1,1 @@
+"""`Schedule`, `Trace`, and the primitives: one file for each family, under `primitives`."""

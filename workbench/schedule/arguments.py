@@ -1,0 +1,123 @@
+"""The types that a primitive may declare for its arguments, and how user input converts to them.
+
+A converter is keyed by the annotation's text. `X | None` and `list[X]` follow from `X`.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from workbench.errors import ParseError
+from workbench.ir.program import Block, Loop, Statement
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.handles import Elsewhere
+from workbench.schedule.index_map import IndexMap
+
+#: A buffer of a block: its name, or `("read", n)` or `("write", 0)`.
+BufferChoice: TypeAlias = str | tuple[str, int]
+#: A buffer that a block reads or writes: its name, or its position among those.
+BufferIndex: TypeAlias = int | str
+#: A number, a string, or a list of them.
+Constant: TypeAlias = Any
+
+
+class Finder(Protocol):
+    def __call__(self, given: object, *kinds: type) -> Statement: ...
+
+
+Converter = Callable[[Any, Finder], Any]
+
+
+class WrongTypeError(Exception):
+    """An argument of the wrong type. Its text says what was expected."""
+
+
+def _integer(given: Any, _: Finder) -> int:
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
+        raise WrongTypeError("a whole number")
+    if abs(int(given)) > 1 << 56:
+        raise WrongTypeError("at most 2**56")
+    return int(given)
+
+
+def _number(given: Any, _: Finder) -> int | float:
+    if not isinstance(given, numbers.Real):
+        raise WrongTypeError("a number")
+    return int(given) if isinstance(given, numbers.Integral) else float(given)
+
+
+def _flag(given: Any, _: Finder) -> bool:
+    if not isinstance(given, int | np.bool_) or given not in (0, 1):
+        raise WrongTypeError("True or False")
+    return bool(given)
+
+
+def _string(given: Any, _: Finder) -> str:
+    if not isinstance(given, str):
+        raise WrongTypeError("a string")
+    return given
+
+
+def _constant(given: Any, find: Finder) -> Any:
+    if isinstance(given, list | tuple):
+        return tuple(_constant(each, find) for each in given)
+    if isinstance(given, numbers.Integral) and not isinstance(given, bool):
+        return _integer(given, find)
+    return given if isinstance(given, str | bool) else _number(given, find)
+
+
+def _index_map(given: Any, _: Finder) -> IndexMap:
+    if isinstance(given, IndexMap):
+        return given
+    if isinstance(given, str):
+        try:
+            return IndexMap.from_text(given)
+        except ParseError as error:
+            raise ScheduleError(f"in the index map, {error.reason}") from None
+    if not callable(given):
+        raise WrongTypeError("a function such as `lambda i, j: (j, i)`")
+    return IndexMap.from_function(given)
+
+
+def _buffer_choice(given: Any, find: Finder) -> BufferChoice:
+    if isinstance(given, str):
+        return given
+    if isinstance(given, list | tuple) and len(given) == 2 and given[0] in ("read", "write"):
+        return given[0], _integer(given[1], find)
+    raise WrongTypeError('a buffer\'s name, ("read", n) or ("write", 0)')
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Loop": lambda given, find: find(given, Loop),
+    "Block": lambda given, find: find(given, Block),
+    "Statement": lambda given, find: find(given, Block, Loop),
+    "Location": lambda given, find: given if isinstance(given, Elsewhere) else find(given, Loop),
+    "int": _integer,
+    "float": _number,
+    "bool": _flag,
+    "str": _string,
+    "Constant": _constant,
+    "IndexMap": _index_map,
+    "BufferChoice": _buffer_choice,
+    "BufferIndex": lambda given, find: given if isinstance(given, str) else _integer(given, find),
+}
+
+
+def converter(annotation: str) -> Converter:
+    if annotation.endswith(" | None"):
+        present = converter(annotation.removesuffix(" | None"))
+        return lambda given, find: None if given is None else present(given, find)
+    if annotation.startswith("list["):
+        item = converter(annotation[5:-1])
+
+        def items(given: Any, find: Finder) -> list[Any]:
+            if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
+                raise WrongTypeError("a list")
+            return [item(each, find) for each in given]
+
+        return items
+    return CONVERTERS[annotation]

@@ -1,0 +1,114 @@
+"""Handles, and finding the loop or block that a handle or a name stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
+from workbench.ir.tree import all_loops, site_of
+from workbench.schedule.errors import ScheduleError
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """Refers to a loop or block for as long as steps leave it in place."""
+
+    kernel: str
+    id: int
+    name: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and (self.kernel, self.id) == (other.kernel, other.id)
+
+    def __hash__(self) -> int:
+        return self.id
+
+
+class LoopHandle(Handle):
+    def __repr__(self) -> str:
+        return f"<loop {self.name}>"
+
+
+class BlockHandle(Handle):
+    def __repr__(self) -> str:
+        return f"<block {self.name}>"
+
+
+class Sampled(int):
+    """A sampled number. Passed to a step as it is, it stays a choice that the tuner can change."""
+
+
+@dataclass(frozen=True, eq=False)
+class Elsewhere:
+    """A sampled place for a block that is not a loop: "root" or "inline"."""
+
+    name: str
+
+
+Location: TypeAlias = Loop | Elsewhere
+#: What a step returns, and a later step in the trace can refer to.
+Output: TypeAlias = Handle | Sampled | Elsewhere
+
+
+def handle_for(kernel: Kernel, statement: Statement) -> Handle:
+    kind = LoopHandle if isinstance(statement, Loop) else BlockHandle
+    return kind(kernel.name, statement.id, statement.name)
+
+
+def loops_named(kernel: Kernel, name: str) -> Iterator[Loop]:
+    """The loops that "i", or "C.i", may mean."""
+    block_name, dot, loop_name = name.rpartition(".")
+    loops: Sequence[Loop] = all_loops(kernel)
+    if dot:
+        loops = [x for b in kernel.blocks if b.name == block_name for x in site_of(kernel, b).loops]
+    return (loop for loop in loops if loop.name == loop_name)
+
+
+def unique_name(kernel: Kernel, statement: Statement) -> str:
+    """The shortest name that means just this loop or block."""
+    if isinstance(statement, Block):
+        return statement.name
+    same = [each for each in (*all_loops(kernel), *kernel.blocks) if each.name == statement.name]
+    if len(same) == 1:
+        return statement.name
+    return f"{blocks_in(statement.body)[0].name}.{statement.name}"
+
+
+def find(kernels: Sequence[Kernel], name: str, kinds: tuple[type, ...]) -> tuple[Kernel, Statement]:
+    """The one loop or block, of the kinds given, that a name means in some kernels."""
+    found: list[tuple[Kernel, Statement]] = []
+    if Block in kinds:
+        found += [(k, block) for k in kernels for block in k.blocks if block.name == name]
+    if Loop in kinds and not found:
+        found += [(k, loop) for k in kernels for loop in loops_named(k, name)]
+    if len(found) == 1:
+        return found[0]
+    noun = " or ".join(kind.__name__.lower() for kind in kinds)
+    owners = list(dict.fromkeys(kernel.name for kernel, _ in found))
+    if len(owners) > 1:
+        raise ScheduleError(
+            f"several kernels have a {noun} called {name!r}",
+            alternatives=owners,
+            alternatives_are="Choose one with work_on",
+        )
+    if found:
+        raise ScheduleError(
+            f"several loops are called {name!r}",
+            *(statement for _, statement in found),
+            alternatives=[unique_name(*each) for each in found],
+            alternatives_are="Name one through its block",
+        )
+    known = [
+        unique_name(kernel, each)
+        for kernel in kernels
+        for each in (*kernel.blocks, *all_loops(kernel))
+        if isinstance(each, kinds)
+    ]
+    where = f"{kernels[0].name} has" if len(kernels) == 1 else "the module has"
+    raise ScheduleError(
+        f"{where} no {noun} called {name!r}",
+        alternatives=list(dict.fromkeys(known)),
+        alternatives_are="There are",
+    )

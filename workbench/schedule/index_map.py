@@ -1,0 +1,68 @@
+"""Index maps: the `lambda i, j: (j // 16, i, j % 16)` of a layout change."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.frontend.expressions import ExpressionParser
+from workbench.frontend.source import Source
+from workbench.frontend.values import Value
+from workbench.ir.expr import index_value
+from workbench.ir.expr_text import index_text
+from workbench.ir.index import Index, Var
+from workbench.schedule.errors import ScheduleError
+
+
+def _free(name: str) -> Var:
+    """A variable so wide that nothing is simplified away before the real range is known."""
+    return Var(name, 1 << 41, -(1 << 40))
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    variables: tuple[Var, ...]
+    indices: tuple[Index, ...]
+
+    def __call__(self, *point: Index) -> tuple[Index, ...]:
+        values = dict(zip(self.variables, point, strict=True))
+        return tuple(index.substitute(values) for index in self.indices)
+
+    def __str__(self) -> str:
+        names = ", ".join(variable.name for variable in self.variables)
+        inside = ", ".join(map(index_text, self.indices)) + "," * (len(self.indices) == 1)
+        return f"lambda {names}: ({inside})"
+
+    @staticmethod
+    def from_function(function: Callable[..., Any]) -> IndexMap:
+        try:
+            parameters = inspect.signature(function).parameters.values()
+            variables = tuple(_free(parameter.name) for parameter in parameters)
+            result = function(*map(Index.of, variables))
+            results = result if isinstance(result, Sequence) else [result]
+            return IndexMap(variables, tuple(Index.of(each) for each in results))
+        except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+            raise ScheduleError(
+                "an index map takes one name for each axis, and may use only +, -, and *, // "
+                f"and % by constants ({error})",
+                hint="An example: lambda i, j: (j // 16, i, j % 16).",
+            ) from None
+
+    @staticmethod
+    def from_text(text: str) -> IndexMap:
+        source = Source(text)
+        first = source.body[0] if len(source.body) == 1 else None
+        node = first.value if isinstance(first, ast.Expr) else None
+        if not isinstance(node, ast.Lambda):
+            raise ScheduleError("an index map is written like `lambda i, j: (j, i)`")
+        variables = tuple(_free(argument.arg) for argument in node.args.args)
+        parser = ExpressionParser(source, {})
+        parser.names = {v.name: Value(index_value(Index.of(v)), True) for v in variables}
+        parts = node.body.elts if isinstance(node.body, ast.Tuple | ast.List) else [node.body]
+        indices = tuple(parser.index(part) for part in parts)
+        if len(parser.names) < len(variables) or not all(index.is_affine for index in indices):
+            raise ScheduleError("an index map may use only +, -, and *, // and % by constants")
+        return IndexMap(variables, indices)

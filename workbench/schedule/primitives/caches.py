@@ -1,0 +1,173 @@
+"""Staging a block's input or output in a new temporary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.analysis.accesses import Use, uses
+from workbench.analysis.lifetimes import is_self_contained
+from workbench.analysis.regions import bounding_box, covers
+from workbench.ir.expr import Buffer
+from workbench.ir.index import Var
+from workbench.ir.program import Block, Kernel, Loop, Statement
+from workbench.ir.tree import Site, map_blocks, site_of, splice
+from workbench.schedule.arguments import BufferIndex
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.primitive import Rewrite, primitive
+from workbench.schedule.support import (
+    box_loops,
+    cache_buffer,
+    chosen_buffer,
+    copy_nest,
+    exact_guards,
+    redirected,
+)
+
+
+def _outermost_without(site: Site[Block], others: Sequence[Use]) -> int | None:
+    """The depth of the largest statement around a block that holds none of `others`."""
+    for depth in range(len(site.path)):
+        if all(use.site.path[: depth + 1] != site.path[: depth + 1] for use in others):
+            return depth
+    return None
+
+
+def _versions(outer: Sequence[Loop], group: Sequence[Use]) -> list[Var]:
+    """The outer loops that revisit the same elements."""
+    used = {v for use in group for index in use.access.indices for v in index.variables}
+    return [loop.var for loop in outer if loop.var not in used and loop.extent > 1]
+
+
+def _body_at(kernel: Kernel, outer: Sequence[Loop]) -> tuple[Statement, ...]:
+    return outer[-1].body if outer else kernel.body
+
+
+@primitive(
+    "cache a read of {block}", lambda *_: {"read_buffer_index": 0, "storage_scope": "global"}
+)
+def cache_read(
+    kernel: Kernel,
+    block: Block,
+    read_buffer_index: BufferIndex,
+    storage_scope: str = "global",
+    consumer_blocks: list[Block] | None = None,
+) -> Rewrite:
+    """Copy a buffer that a block reads into a new temporary, and read that instead.
+
+    The copy stands as far out as the buffer's writers allow; move it with `compute_at`. Other
+    blocks that read the same values use it too, unless `consumer_blocks` says which do. Gives
+    the copying block. Legal unless the block also writes the buffer.
+    """
+    buffer = chosen_buffer(block, read_buffer_index)
+    all_uses = uses(kernel)[buffer]
+    writes = [use for use in all_uses if use.access.writes]
+    site = site_of(kernel, block)
+    depth = _outermost_without(site, writes)
+    if depth is None:
+        raise ScheduleError(
+            f"{block.name} also writes {buffer.name}, so a copy would go stale",
+            block,
+            hint="cache_write stages both its reads and its writes.",
+        )
+    if buffer.size == 0:
+        raise ScheduleError(f"{buffer.name} has no elements", block)
+    # The readers between the write before this block and the write after it see the same values.
+    prefix, here = site.path[:depth], site.path[depth]
+    written = [use.site.path[depth] for use in writes if use.site.path[:depth] == prefix]
+    first = max((position for position in written if position < here), default=-1)
+    last = min((position for position in written if position > here), default=1 << 30)
+    group = [
+        use
+        for use in all_uses
+        if use.site.path[:depth] == prefix and first < use.site.path[depth] < last
+    ]
+    if consumer_blocks:
+        for consumer in consumer_blocks:
+            if not any(use.block is consumer for use in group):
+                reason = f"{consumer.name} does not read the same values of {buffer.name}"
+                raise ScheduleError(reason, consumer)
+        group = [use for use in group if any(use.block is each for each in consumer_blocks)]
+
+    outer = site.loops[:depth]
+    cache = cache_buffer(kernel, buffer, storage_scope)
+    box = bounding_box([use.access for use in group], site.variables[:depth])
+    loops, point = box_loops(kernel, outer, box)
+    stage, copy = copy_nest(
+        kernel, cache.name, buffer, cache, loops, point, (), _versions(outer, group)
+    )
+    reading = {use.block.id for use in group}
+    anchor = _body_at(kernel, outer)[group[0].site.path[depth]]
+    body = map_blocks(
+        splice(kernel, anchor, [stage, anchor]).body,
+        lambda each: redirected(each, buffer, cache) if each.id in reading else each,
+    )
+    return Rewrite(Kernel(kernel.name, kernel.params, body, kernel.annotations), copy)
+
+
+def staged_writes(
+    kernel: Kernel, anchor: Statement, buffer: Buffer, cache: Buffer
+) -> tuple[list[Statement], Block]:
+    """`anchor` working on `cache` in place of `buffer`, with the copies in and out that it needs.
+
+    Also gives the block that copies out.
+    """
+    site = site_of(kernel, anchor)
+    depth = len(site.loops)
+    group = tuple(use for use in uses(kernel)[buffer] if use.site.is_under(site))
+    writes = [use for use in group if use.access.writes]
+    versions = _versions(site.loops, group)
+    loops, point = box_loops(
+        kernel, site.loops, bounding_box([u.access for u in writes], site.variables)
+    )
+    first, inner = writes[0].access, writes[0].site.variables[depth:]
+    is_exact = all(covers(first, inner, use.access) for use in writes)
+    guards = exact_guards(first, inner, point) if is_exact else None
+    stage, copy = copy_nest(kernel, cache.name, cache, buffer, loops, point, guards or (), versions)
+    result = [*map_blocks([anchor], lambda block: redirected(block, buffer, cache)), stage]
+    if guards is None or not is_self_contained(group, depth):
+        # Old values are read, or some in the box are left as they were: bring them in first.
+        box = bounding_box([use.access for use in group], site.variables)
+        loops, point = box_loops(kernel, site.loops, box)
+        name = f"{cache.name}_load"
+        result.insert(0, copy_nest(kernel, name, buffer, cache, loops, point, (), versions)[0])
+    return result, copy
+
+
+@primitive(
+    "cache the write of {block}", lambda *_: {"write_buffer_index": 0, "storage_scope": "local"}
+)
+def cache_write(
+    kernel: Kernel,
+    block: Block,
+    write_buffer_index: BufferIndex = 0,
+    storage_scope: str = "local",
+    consumer_blocks: list[Block] | None = None,
+) -> Rewrite:
+    """Have a block write a new temporary, and copy that to its buffer afterwards.
+
+    Gives the copying block; move it with `reverse_compute_at`. Always legal. If the block reads
+    old values of its buffer, or may skip elements, a second block copies them in first. The
+    blocks in `consumer_blocks` read the temporary itself.
+    """
+    buffer = chosen_buffer(block, write_buffer_index, "write")
+    if buffer.size == 0:
+        raise ScheduleError(f"{buffer.name} has no elements", block)
+    site = site_of(kernel, block)
+    others = [use for use in uses(kernel)[buffer] if use.block is not block]
+    depth = _outermost_without(site, others)
+    assert depth is not None
+    anchor = (*site.loops, block)[depth]
+    cache = cache_buffer(kernel, buffer, storage_scope)
+    statements, copy = staged_writes(kernel, anchor, buffer, cache)
+    result = splice(kernel, anchor, statements)
+    for consumer in consumer_blocks or ():
+        is_later = site_of(kernel, consumer).path[0] > site.path[0]
+        if buffer not in consumer.reads or not is_later or any(use.access.writes for use in others):
+            reason = f"{consumer.name} does not read only what {block.name} has written"
+            raise ScheduleError(reason, consumer)
+        if not is_self_contained(uses(kernel)[buffer], 0):
+            raise ScheduleError(
+                f"{block.name} may not write all that {consumer.name} reads", consumer
+            )
+        result = splice(result, consumer, [redirected(consumer, buffer, cache)])
+    return Rewrite(result, copy)

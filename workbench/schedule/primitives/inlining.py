@@ -1,0 +1,204 @@
+"""Removing a temporary by putting its formula where it is read.
+
+Inlining is a move to the innermost place, then a substitution, and it is checked as that move.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.analysis.accesses import readers, writers
+from workbench.analysis.bounds import overruns
+from workbench.analysis.dataflow import inputs_are_final, is_pipeline_stage, move_hazard
+from workbench.ir.dtypes import i64
+from workbench.ir.expr import (
+    TRUE,
+    Expr,
+    Load,
+    call,
+    const,
+    guarded_loads,
+    index_value,
+    split_condition,
+)
+from workbench.ir.guards import equal, tidy, within
+from workbench.ir.index import Index, Var
+from workbench.ir.program import Block, Kernel, new_id
+from workbench.ir.solve import invert
+from workbench.ir.tree import map_blocks, site_of, splice
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.primitive import Rewrite, primitive
+from workbench.schedule.support import no_more_arguments
+
+
+def _require_formula(kernel: Kernel, block: Block) -> None:
+    """Refuse unless the block alone gives each element of a temporary by one expression."""
+    name = block.buffer.name
+    if block.buffer in kernel.params:
+        reason = f"{name} is an output of the kernel, so it has to be stored"
+        raise ScheduleError(reason, block, hint="Only a temporary can be inlined away.")
+    if block.init is not None or block.buffer in block.reads:
+        what = "a reduction" if block.accumulation else f"computed from other values of {name}"
+        hint = "Use compute_at or reverse_compute_at to bring the two blocks together."
+        raise ScheduleError(f"{block.name} is {what}, not one expression", block, hint=hint)
+    if len(all_writers := writers(kernel, block.buffer)) > 1:
+        raise ScheduleError(f"several blocks write {name}", *all_writers)
+    if block.condition != TRUE:
+        hint = "Write it as `a if test else b`."
+        raise ScheduleError(f"{block.name} stores only under a condition", block, hint=hint)
+
+
+def _point_for(producer: Block, element: tuple[Index, ...]) -> dict[Var, Index]:
+    """The iterators at which a block writes an element."""
+    point = invert(producer.indices, element, producer.iterators, producer.domain)
+    return {v: Index.of(v.start) for v in producer.iterators if v.extent == 1} | point
+
+
+def _with_checks(consumer: Block, producer: Block) -> Block:
+    """The consumer, still checking at run time the indices that the temporary would have."""
+    risky = {
+        (each.axis, each.index) for each in overruns(consumer) if each.buffer == producer.buffer
+    }
+
+    def check(load: Load) -> Expr:
+        indices = tuple(
+            call("checked", index_value(index), const(size, i64)).as_index()
+            if load.buffer == producer.buffer and (axis, index) in risky
+            else index
+            for axis, (index, size) in enumerate(zip(load.indices, load.buffer.shape, strict=True))
+        )
+        return Load(load.buffer, indices)
+
+    return consumer.map_loads(check) if risky else consumer
+
+
+def _outer_iterators(
+    kernel: Kernel, block: Block, other: Block, point: dict[Var, Index]
+) -> dict[Var, Index]:
+    """Iterators of `block` that `point` leaves open, as the iterators of `other` on the same loop."""
+    depth = site_of(kernel, block).shared_depth(site_of(kernel, other))
+    shared = set(site_of(kernel, block).variables[:depth])
+    twins = {binding: Index.of(v) for v, binding in other.binding_of.items()}
+    found = {}
+    for iterator, binding in block.binding_of.items():
+        if iterator not in point:
+            if not binding.variables <= shared or binding not in twins:
+                reason = f"the element of {block.buffer.name} does not tell which {iterator.name} wrote it"
+                raise ScheduleError(reason, block, other, is_certain=False)
+            found[iterator] = twins[binding]
+    return found
+
+
+@primitive("inline {block}", no_more_arguments)
+def compute_inline(kernel: Kernel, block: Block) -> Rewrite:
+    """Replace each read of a temporary by the expression that defines it, and drop the temporary.
+
+    Legal when the block is not a reduction, is the only one to write the temporary, and its
+    inputs hold the same values at each read.
+    """
+    _require_formula(kernel, block)
+    result = beside = splice(kernel, block, [])
+    users = [_with_checks(each, block) for each in readers(kernel, block.buffer)]
+
+    def point_in(consumer: Block, load: Load) -> dict[Var, Index]:
+        point = _point_for(block, load.indices)
+        return point | _outer_iterators(kernel, block, consumer, point)
+
+    for consumer in users:
+
+        def formula(load: Load, consumer: Block = consumer) -> Expr:
+            return (
+                block.value.substitute(point_in(consumer, load))
+                if load.buffer == block.buffer
+                else load
+            )
+
+        result = splice(result, consumer, [consumer.map_loads(formula)])
+    if is_pipeline_stage(kernel, block.name) and all(
+        inputs_are_final(result, site_of(result, each).node, block.reads) for each in users
+    ):
+        return Rewrite(result)
+
+    for consumer in users:
+        copies = []
+        parts = [consumer.value, consumer.condition, consumer.target, consumer.init or TRUE]
+        for load, when in (each for part in parts for each in guarded_loads(part)):
+            if load.buffer == block.buffer and load is not parts[2]:
+                point = point_in(consumer, load)
+                bindings = [point[v].substitute(consumer.binding_of) for v in block.iterators]
+                limits = (*consumer.domain, *split_condition(when)[0])
+                guards = [*consumer.guards, *(g.substitute(consumer.binding_of) for g in limits)]
+                copies.append(replace(block, id=new_id()).bound(bindings, guards))
+        if consumer.init is not None and consumer.buffer in block.reads:
+            reason = f"{consumer.name} overwrites {consumer.buffer.name}, which {block.name} reads"
+            raise ScheduleError(reason, block, consumer)
+        if not all(binding.is_affine for copy in copies for binding in copy.bindings):
+            reason = f"{consumer.name} reads {block.buffer.name} at places that depend on data"
+            raise ScheduleError(reason, block, consumer, is_certain=False)
+        beside = splice(beside, consumer, [*copies, consumer])
+    if users and (hazard := move_hazard(kernel, beside, block)):
+        raise ScheduleError(hazard.reason, block, is_certain=hazard.is_certain)
+    return Rewrite(result)
+
+
+@primitive("inline {block} into its producer", no_more_arguments)
+def reverse_compute_inline(kernel: Kernel, block: Block) -> Rewrite:
+    """Fold an elementwise consumer into the block that produces its input, and drop that input.
+
+    Legal when neither block is a reduction, the consumer reads one element of the temporary at
+    each point and is its only reader, and every other read sees the same value as before.
+    """
+    here = site_of(kernel, block).path
+    feeding = [
+        b for b in kernel.blocks if b.buffer in block.reads and site_of(kernel, b).path < here
+    ]
+    if not feeding:
+        raise ScheduleError(f"no earlier block writes what {block.name} reads", block)
+    producer = feeding[-1]
+    name = producer.buffer.name
+    _require_formula(kernel, producer)
+    if block.init is not None:
+        raise ScheduleError(
+            f"{block.name} is a reduction", block, hint=f"Inline {producer.name} instead."
+        )
+    if len(all_readers := readers(kernel, producer.buffer)) > 1:
+        raise ScheduleError(f"other blocks read {name} too", *all_readers)
+    reads = {load.indices for load in block.loads if load.buffer == producer.buffer}
+    if len(reads) > 1:
+        reason = f"{block.name} reads several elements of {name} at once"
+        raise ScheduleError(reason, block, hint=f"Inline {producer.name} instead.")
+    (forms,) = reads
+    point = invert(forms, producer.indices, block.iterators, block.domain)
+    point = {v: Index.of(v.start) for v in block.iterators if v.extent == 1} | point
+    if not all(index.is_affine for index in (*forms, *producer.indices)):
+        raise ScheduleError(f"the elements of {name} that are used depend on data", block)
+    try:
+        point |= _outer_iterators(kernel, block, producer, point)
+    except ScheduleError:
+        reason = f"several points of {block.name} read each element of {name}"
+        raise ScheduleError(reason, block, hint=f"Inline {producer.name} instead.") from None
+    limits = [guard for iterator, value in point.items() for guard in within(value, iterator)]
+    for form, index in zip(forms, producer.indices, strict=True):
+        limits += equal(form.substitute(point), index)
+
+    outside = [guard.substitute(producer.binding_of) for guard in (*limits, *producer.domain)]
+    bindings = [point[v].substitute(producer.binding_of) for v in block.iterators]
+    moved = block.bound(bindings, [*producer.guards, *outside])
+    rest = splice(kernel, block, [])
+    if hazard := move_hazard(kernel, splice(rest, producer, [producer, moved]), block):
+        raise ScheduleError(hazard.reason, block, is_certain=hazard.is_certain)
+
+    folded = block.substitute_iterators(point)
+    folded = folded.map_loads(
+        lambda load: producer.value if load.buffer == producer.buffer else load
+    )
+    merged = replace(
+        producer,
+        buffer=folded.buffer,
+        indices=folded.indices,
+        value=folded.value,
+        condition=folded.condition,
+        domain=tidy([*producer.domain, *limits, *folded.domain]),
+    )
+    body = map_blocks(rest.body, lambda each: merged if each.id == producer.id else each)
+    return Rewrite(replace(rest, body=body))

@@ -1,0 +1,94 @@
+"""How a loop runs: on threads, in vector lanes, unrolled, or on a GPU's blocks and threads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from workbench.analysis.dependences import carried_conflict
+from workbench.analysis.verify import verify
+from workbench.ir.program import Kernel, Loop, LoopKind, statements
+from workbench.ir.tree import site_of, splice
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.handles import unique_name
+from workbench.schedule.primitive import Rewrite, primitive
+from workbench.schedule.support import no_more_arguments
+
+THREAD_AXES = (
+    *(f"{kind}.{axis}" for kind in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"),
+    "vthread",
+)
+
+
+def _with_kind(kernel: Kernel, loop: Loop, kind: LoopKind, thread: str = "") -> Kernel:
+    return splice(kernel, loop, [replace(loop, kind=kind, thread=thread)])
+
+
+def _concurrent(kernel: Kernel, loop: Loop, kind: LoopKind, verb: str, thread: str = "") -> Rewrite:
+    changed = _with_kind(kernel, loop, kind, thread)
+    combines = thread.startswith("threadIdx")
+    conflict = carried_conflict(changed, site_of(changed, loop).node, allow_reduction=combines)
+    if conflict is None:
+        return Rewrite(changed)
+
+    def others() -> list[str]:
+        nest = statements([kernel.body[site_of(kernel, loop).path[0]]])
+        return [
+            unique_name(kernel, each)
+            for each in nest
+            if isinstance(each, Loop)
+            and each.extent > 1
+            and not verify(_with_kind(kernel, each, kind, thread))
+        ]
+
+    hint = ""
+    if conflict.is_reduction and conflict.is_certain:
+        hint = f'To share out the reduction, use rfactor("{unique_name(kernel, loop)}") first.'
+    raise ScheduleError(
+        str(conflict),
+        loop,
+        conflict=conflict,
+        alternatives=others,
+        alternatives_are=f"Loops that can {verb} here",
+        hint=hint,
+    )
+
+
+@primitive("run {loop} in parallel", no_more_arguments)
+def parallel(kernel: Kernel, loop: Loop) -> Rewrite:
+    """Run the iterations of a loop on several threads.
+
+    Legal when no iteration writes an element that another reads or writes. A temporary that is
+    filled and used within one iteration is private to it. Inside another parallel loop, it runs
+    on the thread that reaches it.
+    """
+    return _concurrent(kernel, loop, LoopKind.PARALLEL, "run in parallel")
+
+
+@primitive("vectorize {loop}", no_more_arguments)
+def vectorize(kernel: Kernel, loop: Loop) -> Rewrite:
+    """Run the iterations of a loop in the lanes of vector registers. It may have any extent.
+
+    Legal when no iteration writes an element that another reads or writes, and the loops inside
+    it are serial or unrolled.
+    """
+    return _concurrent(kernel, loop, LoopKind.VECTORIZED, "be vectorized")
+
+
+@primitive("unroll {loop}", no_more_arguments)
+def unroll(kernel: Kernel, loop: Loop) -> Rewrite:
+    """Write out the body of a loop once for each iteration.
+
+    Legal when no statement is copied more than 4,096 times in all.
+    """
+    return Rewrite(_with_kind(kernel, loop, LoopKind.UNROLLED))
+
+
+@primitive("bind {loop} to {thread_axis}", lambda *_: {"thread_axis": "threadIdx.x"})
+def bind(kernel: Kernel, loop: Loop, thread_axis: str) -> Rewrite:
+    """Run the iterations of a loop on a GPU's blocks, threads or virtual threads.
+
+    Legal where `parallel` is. A reduction loop can also be bound to a `threadIdx` axis.
+    """
+    if thread_axis not in THREAD_AXES:
+        raise ScheduleError(f"{thread_axis!r} is not a GPU axis", loop, alternatives=THREAD_AXES)
+    return _concurrent(kernel, loop, LoopKind.THREAD, "be bound", thread_axis)

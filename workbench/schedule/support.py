@@ -1,0 +1,136 @@
+"""Checks and constructions that several families of primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.analysis.accesses import Access
+from workbench.analysis.regions import Span, reaching
+from workbench.ir.expr import Buffer, Load
+from workbench.ir.guards import Guards, proves, within
+from workbench.ir.index import Index, Var
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
+from workbench.ir.tree import fresh_block_name, fresh_buffer_name, fresh_loops, fresh_name, nest
+from workbench.schedule.arguments import BufferChoice, BufferIndex
+from workbench.schedule.errors import ScheduleError
+
+SCOPES = (
+    "global",
+    "local",
+    "shared",
+    "shared.dyn",
+    "wmma.matrix_a",
+    "wmma.matrix_b",
+    "wmma.accumulator",
+)
+
+
+def no_more_arguments(_kernel: Kernel, _place: Statement) -> dict[str, Any]:
+    """The suggestion for a primitive that needs only its loop or block."""
+    return {}
+
+
+def require_plain(*loops: Loop) -> None:
+    """Refuse to replace a loop whose kind or annotations would be lost."""
+    for loop in loops:
+        if loop.kind is not LoopKind.SERIAL or loop.annotations:
+            state = "annotated" if loop.kind is LoopKind.SERIAL else loop.thread or loop.kind
+            raise ScheduleError(
+                f"{loop.name} is already {state}",
+                loop,
+                hint="Shape the loops first, and choose their kinds and annotations last.",
+            )
+
+
+def require_scope(scope: str) -> None:
+    if scope not in SCOPES:
+        raise ScheduleError(f"{scope!r} is not a storage scope", alternatives=SCOPES)
+
+
+def chosen_buffer(block: Block, choice: BufferChoice | BufferIndex, side: str = "read") -> Buffer:
+    """The buffer of a block that a name, a position, or a side and position stands for."""
+    sides = {"read": block.reads, "write": (block.buffer,)}
+    if isinstance(choice, tuple):
+        side, choice = choice
+    options = sides[side] if side != "any" else (*block.reads, block.buffer)
+    for position, buffer in enumerate(options):
+        if choice in (position, buffer.name):
+            return buffer
+    raise ScheduleError(
+        f"{block.name} has no {'' if side == 'any' else side + ' '}buffer {choice!r}",
+        block,
+        alternatives=[f"{n} ({buffer.name})" for n, buffer in enumerate(options)],
+        alternatives_are="It has",
+    )
+
+
+def cache_buffer(kernel: Kernel, buffer: Buffer, scope: str) -> Buffer:
+    """A new temporary like `buffer`, named after it and its scope."""
+    require_scope(scope)
+    name = fresh_buffer_name(kernel, f"{buffer.name}_{scope}")
+    return Buffer(name, buffer.shape, buffer.dtype, scope)
+
+
+def axis_iterators(kernel: Kernel, shape: Sequence[int]) -> tuple[Var, ...]:
+    """One iterator for each axis of a buffer."""
+    taken = {buffer.name for buffer in kernel.buffers}
+    return tuple(Var(fresh_name(f"v{n}", taken), size) for n, size in enumerate(shape))
+
+
+def box_loops(
+    kernel: Kernel, outer: Sequence[Loop], box: Sequence[Span], keep_unit: bool = True
+) -> tuple[list[Var], list[Index]]:
+    """Loops `ax0`, `ax1`, ... over a box, and the point that they stand at."""
+    spans = [span for span in box if keep_unit or span.extent > 1]
+    variables = fresh_loops(kernel, outer, (), [(f"ax{n}", s.extent) for n, s in enumerate(spans)])
+    remaining = iter(variables)
+    point = [
+        span.start + Index.of(next(remaining)) if keep_unit or span.extent > 1 else span.start
+        for span in box
+    ]
+    return variables, point
+
+
+def exact_guards(write: Access, inner: Sequence[Var], point: Sequence[Index]) -> Guards | None:
+    """Guards under which a point is one that `write` surely touches while `inner` run."""
+    guards = reaching(write, inner, point)
+    if guards is None:
+        return None
+    shape = write.buffer.shape
+    inside = [g for x, size in zip(point, shape, strict=True) for g in within(x, Var("", size))]
+    return tuple(guard for guard in guards if not proves(inside, guard))
+
+
+def copy_nest(
+    kernel: Kernel,
+    name: str,
+    source: Buffer,
+    target: Buffer,
+    loops: Sequence[Var],
+    point: Sequence[Index],
+    guards: Guards = (),
+    versions: Sequence[Var] = (),
+) -> tuple[Statement, Block]:
+    """Loops that copy elements between buffers of one shape, and the block inside them.
+
+    `versions` are outer loops across which the source changes. They become iterators, so that
+    later steps can tell one copy of an element from another.
+    """
+    axes = axis_iterators(kernel, source.shape)
+    taken = {axis.name for axis in axes}
+    extra = tuple(v._replace(name=fresh_name(v.name, taken)) for v in versions)
+    indices = tuple(map(Index.of, axes))
+    block = Block(
+        fresh_block_name(kernel, name), (*extra, *axes), (), target, indices, Load(source, indices)
+    )
+    block = block.bound([*map(Index.of, versions), *point], guards)
+    return nest(loops, [block])[0], block
+
+
+def redirected(block: Block, old: Buffer, new: Buffer) -> Block:
+    """The block with every access to one buffer moved to the same element of another."""
+    return block.map_accesses(
+        lambda load: replace(load, buffer=new) if load.buffer == old else load
+    )
