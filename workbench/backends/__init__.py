@@ -1,0 +1,1 @@
+"""Back ends. They translate, and decide nothing: `llvm` for CPUs, and the `reference` interpreter."""

@@ -1,0 +1,1 @@
+"""LLVM text for CPUs (`emit`), its compiler and loader (`jit`), and the thread pool (`pool`)."""

@@ -1,0 +1,124 @@
+"""The scalar operators in LLVM, for scalars and vectors alike, with numpy's corner cases."""
+
+from __future__ import annotations
+
+from workbench.backends.llvm import elementary
+from workbench.backends.llvm.builder import Builder, Value, constant
+from workbench.ir.dtypes import DType, boolean, f16, f32, i32, i64
+from workbench.ir.operators import MATH
+
+_PLAIN = {"add": "add", "sub": "sub", "mul": "mul", "bitand": "and", "bitor": "or", "bitxor": "xor"}
+_FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_INSTRUCTIONS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "rint": "rint",
+}
+
+
+def cast(code: Builder, value: Value, dtype: DType) -> Value:
+    source = value.dtype
+    if source is dtype:
+        return value
+    if dtype is boolean:
+        return code.with_constant("fcmp une" if source.is_float else "icmp ne", value, 0)
+    if source.is_float and dtype.is_float:
+        return code.convert("fpext" if dtype.bits > source.bits else "fptrunc", value, dtype)
+    if source.is_float:
+        # As in C, a float out of range gives some integer; `freeze` keeps that from spreading.
+        wide = code.convert("fptosi", value, i64 if dtype is i64 else i32)
+        return cast(code, wide._replace(name=code.let(f"freeze {wide}")), dtype)
+    if dtype.is_float:
+        return code.convert("sitofp" if source.kind == "int" else "uitofp", value, dtype)
+    if source is boolean or dtype.bits > source.bits:
+        return code.convert("sext" if source.kind == "int" else "zext", value, dtype)
+    if dtype.bits < source.bits:
+        return code.convert("trunc", value, dtype)
+    return value._replace(dtype=dtype)
+
+
+def apply(code: Builder, op: str, args: list[Value]) -> Value:
+    """An operator that evaluates all of its arguments."""
+    if op == "not":
+        return code.with_constant("xor", args[0], 1)
+    return (_on_floats if args[0].dtype.is_float else _on_integers)(code, op, args)
+
+
+def _on_floats(code: Builder, op: str, args: list[Value]) -> Value:
+    first, second = args[0], args[-1]
+    if op in ("add", "sub", "mul", "div"):
+        return code.binary(f"f{op}", first, second)
+    if op in _FLOAT_COMPARISONS:
+        return code.binary(f"fcmp {_FLOAT_COMPARISONS[op]}", first, second)
+    if op == "neg":
+        return first._replace(name=code.let(f"fneg {first}"))
+    if op in ("min", "max"):
+        if not first.name.startswith("%"):
+            first, second = second, first
+        # A NaN in the first loses the comparison and so is kept. One in the second needs a test.
+        beats = code.binary("fcmp ogt" if op == "max" else "fcmp olt", second, first)
+        result = code.select(beats, second, first)
+        return code.select(code.binary("fcmp uno", second, second), second, result)
+    if first.dtype is f16:
+        return cast(code, _on_floats(code, op, [cast(code, arg, f32) for arg in args]), f16)
+    if op in _INSTRUCTIONS:
+        return code.intrinsic(_INSTRUCTIONS[op], first)
+    if op in MATH:
+        return elementary.function(code, op, args)
+    rest = elementary.from_library(code, "fmod", args)
+    differs = code.binary(
+        "xor", code.with_constant("fcmp olt", rest, 0), code.with_constant("fcmp olt", second, 0)
+    )
+    adjust = code.binary("and", code.with_constant("fcmp one", rest, 0), differs)
+    if op == "mod":
+        return code.select(adjust, code.binary("fadd", rest, second), rest)
+    whole = code.intrinsic("rint", code.binary("fdiv", code.binary("fsub", first, rest), second))
+    whole = code.select(adjust, code.with_constant("fsub", whole, 1), whole)
+    return code.select(
+        code.with_constant("fcmp oeq", second, 0), code.binary("fdiv", first, second), whole
+    )
+
+
+def _on_integers(code: Builder, op: str, args: list[Value]) -> Value:
+    first, second = args[0], args[-1]
+    dtype = first.dtype
+    sign = "s" if dtype.kind == "int" else "u"
+    zero = constant(0, dtype)
+    if op in _PLAIN:
+        return code.binary(_PLAIN[op], first, second)
+    if op in ("eq", "ne", "lt", "le"):
+        return code.binary(f"icmp {sign if op[0] == 'l' else ''}{op}", first, second)
+    if op in ("min", "max"):
+        return code.intrinsic(sign + op, first, second)
+    if op == "neg":
+        return code.binary("sub", zero, first)
+    if op == "abs":
+        return (
+            first if sign == "u" else code.intrinsic("smax", first, code.binary("sub", zero, first))
+        )
+    if op in ("shl", "shr"):
+        count = code.intrinsic("umin", second, constant(dtype.bits - 1, dtype))
+        if op == "shr" and sign == "s":
+            return code.binary("ashr", first, count)
+        shifted = code.binary("shl" if op == "shl" else "lshr", first, count)
+        return code.select(code.with_constant("icmp ult", second, dtype.bits), shifted, zero)
+
+    # Division by 0, and of the least integer by -1, would trap. numpy gives 0, and wraps.
+    by_zero = special = code.with_constant("icmp eq", second, 0)
+    if sign == "s":
+        special = code.binary("or", by_zero, code.with_constant("icmp eq", second, -1))
+    divisor = code.select(special, constant(1, dtype), second)
+    rest = code.binary(f"{sign}rem", first, divisor)
+    if sign == "u":
+        return (
+            rest if op == "mod" else code.select(by_zero, zero, code.binary("udiv", first, divisor))
+        )
+    differs = code.with_constant("icmp slt", code.binary("xor", rest, divisor), 0)
+    adjust = code.binary("and", code.with_constant("icmp ne", rest, 0), differs)
+    if op == "mod":
+        return code.select(adjust, code.binary("add", rest, divisor), rest)
+    whole = code.binary("sub", code.binary("sdiv", first, divisor), cast(code, adjust, dtype))
+    return code.select(special, code.binary("mul", first, second), whole)

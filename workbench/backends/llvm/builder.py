@@ -1,0 +1,160 @@
+"""Writing one LLVM function as text: names, basic blocks, types and constants."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from workbench.ir.dtypes import DType, boolean, i64
+
+_FLOATS = {16: "half", 32: "float", 64: "double"}
+
+
+def scalar_type(dtype: DType) -> str:
+    """The type of a value. A boolean is one bit here, and a byte in memory."""
+    return _FLOATS[dtype.bits] if dtype.is_float else "i1" if dtype is boolean else f"i{dtype.bits}"
+
+
+def vector_type(element: str, width: int) -> str:
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+def suffix(dtype: DType, width: int) -> str:
+    """How a type is spelled in the name of an intrinsic."""
+    element = f"f{dtype.bits}" if dtype.is_float else scalar_type(dtype)
+    return element if width == 1 else f"v{width}{element}"
+
+
+class Value(NamedTuple):
+    """A scalar, if `width` is 1, or a vector."""
+
+    name: str
+    dtype: DType
+    width: int = 1
+
+    @property
+    def type(self) -> str:
+        return vector_type(scalar_type(self.dtype), self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def _literal(value: Any, dtype: DType) -> str:
+    if dtype.is_float:
+        return "0x" + struct.pack(">d", float(dtype(value))).hex().upper()
+    return str(int(value))
+
+
+def constant(value: Any, dtype: DType, width: int = 1) -> Value:
+    text = _literal(value, dtype)
+    return Value(text if width == 1 else f"splat ({scalar_type(dtype)} {text})", dtype, width)
+
+
+def constant_vector(values: Sequence[Any], dtype: DType) -> Value:
+    items = ", ".join(f"{scalar_type(dtype)} {_literal(value, dtype)}" for value in values)
+    return Value(f"<{items}>", dtype, len(values))
+
+
+class Builder:
+    def __init__(self, declarations: set[str]) -> None:
+        self.lines: list[str] = []
+        self.declarations = declarations
+        self.block = "entry"
+        self._count = 0
+
+    def fresh(self, prefix: str = "%t") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, instruction: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"  {name} = {instruction}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self.do(f"br {condition}, label %{then}, label %{otherwise}")
+
+    def splat(self, value: Value, width: int) -> Value:
+        if value.width == width:
+            return value
+        if not value.name.startswith("%"):
+            return Value(f"splat ({value})", value.dtype, width)
+        wide = Value("poison", value.dtype, width)
+        first = self.let(f"insertelement {wide}, {value}, i32 0")
+        mask = f"<{width} x i32> zeroinitializer"
+        return wide._replace(name=self.let(f"shufflevector {wide.type} {first}, {wide}, {mask}"))
+
+    def alike(self, *values: Value) -> list[Value]:
+        width = max(value.width for value in values)
+        return [self.splat(value, width) for value in values]
+
+    def binary(self, opcode: str, first: Value, second: Value) -> Value:
+        first, second = self.alike(first, second)
+        dtype = boolean if opcode.startswith(("icmp", "fcmp")) else first.dtype
+        return Value(self.let(f"{opcode} {first}, {second.name}"), dtype, first.width)
+
+    def with_constant(self, opcode: str, value: Value, number: Any) -> Value:
+        return self.binary(opcode, value, constant(number, value.dtype))
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        width = max(condition.width, then.width, otherwise.width)
+        then, otherwise = self.splat(then, width), self.splat(otherwise, width)
+        return then._replace(name=self.let(f"select {condition}, {then}, {otherwise}"))
+
+    def convert(self, opcode: str, value: Value, dtype: DType) -> Value:
+        result = Value("", dtype, value.width)
+        return result._replace(name=self.let(f"{opcode} {value} to {result.type}"))
+
+    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        name = self.let(f"shufflevector {first}, {second}, <{len(picks)} x i32> <{mask}>")
+        return Value(name, first.dtype, len(picks))
+
+    def lane(self, value: Value, position: int | Value) -> Value:
+        if value.width == 1:
+            return value
+        place = constant(position, i64) if isinstance(position, int) else position
+        return Value(self.let(f"extractelement {value}, {place}"), value.dtype)
+
+    def gathered(self, lanes: Sequence[Value], width: int) -> Value:
+        """A vector of some scalars, and then zeros."""
+        if width == 1:
+            return lanes[0]
+        result = Value("zeroinitializer", lanes[0].dtype, width)
+        for position, lane in enumerate(lanes):
+            result = result._replace(
+                name=self.let(f"insertelement {result}, {lane}, i32 {position}")
+            )
+        return result
+
+    def call(self, function: str, returns: str, arguments: Sequence[object]) -> str:
+        """Call a function, declaring it. Each argument prints as a type and a value."""
+        texts = [str(argument) for argument in arguments]
+        types = [
+            text[: text.index(">") + 1] if text[0] == "<" else text.split(" ")[0] for text in texts
+        ]
+        self.declarations.add(f"declare {returns} @{function}({', '.join(types)})")
+        instruction = f"call {returns} @{function}({', '.join(texts)})"
+        if returns == "void":
+            self.do(instruction)
+            return ""
+        return self.let(instruction)
+
+    def intrinsic(self, name: str, *values: Value) -> Value:
+        """An intrinsic whose arguments and result all have one type."""
+        alike = self.alike(*values)
+        first = alike[0]
+        function = f"llvm.{name}.{suffix(first.dtype, first.width)}"
+        return first._replace(name=self.call(function, first.type, alike))

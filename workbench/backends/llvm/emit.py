@@ -1,0 +1,218 @@
+"""A lowered function as an LLVM module.
+
+The entry point is `void entry(ptr arguments, ptr context)`. `arguments` holds one pointer for
+each parameter. `context` holds four 64-bit words: the scratch memory, aligned to 64 bytes; the
+number of threads; and two that start as 0 and report a failed check, its number plus one and the
+index. A call with parallel loops needs `wb_parallel` from `pool`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.backends.llvm.builder import Builder, Value, scalar_type, vector_type
+from workbench.backends.llvm.values import ValueEmitter, padded_width
+from workbench.ir.dtypes import boolean, i64
+from workbench.ir.index import Var
+from workbench.ir.program import LoopKind
+from workbench.lower.nodes import For, Function, If, Instruction, Place, Prefetch, instructions
+from workbench.lower.storage import ALIGNMENT
+from workbench.target import Processor
+
+ENTRY = "entry"
+CONTEXT_WORDS = 4
+
+_REPORT = """
+define internal void @report(ptr %context, i64 %check, i64 %index) cold nounwind {
+  %number = add i64 %check, 1
+  %slot = getelementptr i64, ptr %context, i64 2
+  %pair = cmpxchg ptr %slot, i64 0, i64 %number seq_cst seq_cst
+  %first = extractvalue { i64, i1 } %pair, 1
+  br i1 %first, label %write, label %done
+write:
+  %value = getelementptr i64, ptr %context, i64 3
+  store i64 %index, ptr %value
+  br label %done
+done:
+  ret void
+}
+"""
+
+
+def emit_module(function: Function, processor: Processor, entry: str = ENTRY) -> str:
+    module = _Module(function, processor)
+    is_serial = not any(
+        isinstance(each, For) and each.kind is LoopKind.PARALLEL
+        for each in instructions(function.body)
+    )
+    body = _Body(module, "body", is_task=False)
+    body.instructions(function.body)
+    # Tasks reach the same memory through pointers of their own, which `noalias` would forbid.
+    body.finish(noalias=is_serial)
+    code = Builder(module.declarations)
+    code.do(f"call void @body(ptr %arguments, ptr %context{module.pointers(code, '0')})")
+    module.define(f"void @{entry}(ptr %arguments, ptr %context)", code)
+    width = processor.vector_bytes * 8
+    return "\n".join(
+        [
+            f'target triple = "{processor.triple}"\n',
+            *module.definitions,
+            _REPORT if function.checks else "",
+            *sorted(module.declarations),
+            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" '
+            f'"prefer-vector-width"="{width}" "no-builtins" }}\n',
+        ]
+    )
+
+
+def _word(code: Builder, base: str, position: int, kind: str = "ptr") -> str:
+    return code.let(
+        f"load {kind}, ptr {code.let(f'getelementptr i64, ptr {base}, i64 {position}')}"
+    )
+
+
+class _Module:
+    def __init__(self, function: Function, processor: Processor) -> None:
+        self.function = function
+        self.processor = processor
+        self.declarations: set[str] = set()
+        self.definitions: list[str] = []
+        self.tasks = 0
+        self.scratch = [a for a in function.allocations if a.place in (Place.SHARED, Place.PRIVATE)]
+        #: The buffers that every function receives as pointers.
+        self.passed = [*function.params, *(allocation.buffer for allocation in self.scratch)]
+
+    def define(self, header: str, code: Builder) -> None:
+        self.definitions.append(
+            "\n".join([f"define {header} #0 {{", "entry:", *code.lines, "  ret void\n}\n"])
+        )
+
+    def pointers(self, code: Builder, thread: str) -> str:
+        """Work out the pointers in `passed`, as arguments of a call."""
+        function = self.function
+        found = [_word(code, "%arguments", n) for n in range(len(function.params))]
+        if self.scratch:
+            shared = _word(code, "%context", 0)
+            own = code.let(f"mul i64 {thread}, {function.private_bytes}")
+            own = code.let(f"add i64 {own}, {function.shared_bytes}")
+            private = code.let(f"getelementptr i8, ptr {shared}, i64 {own}")
+            for _, place, offset in self.scratch:
+                base = shared if place is Place.SHARED else private
+                found.append(code.let(f"getelementptr i8, ptr {base}, i64 {offset}"))
+        return "".join(f", ptr {pointer}" for pointer in found)
+
+
+class _Body:
+    """One LLVM function: the kernel's own code, or a range of a parallel loop."""
+
+    def __init__(
+        self, module: _Module, name: str, is_task: bool, outer: Sequence[Var] = ()
+    ) -> None:
+        self.module = module
+        self.name = name
+        self.code = Builder(module.declarations)
+        self.values = ValueEmitter(self.code, module.processor)
+        self.values.pointers = {buffer: f"%p{n}" for n, buffer in enumerate(module.passed)}
+        self.values.variables = {variable: f"%outer{n}" for n, variable in enumerate(outer)}
+        self.numbers = [*self.values.variables.values(), *(["%begin", "%end"] if is_task else [])]
+        for buffer, place, _ in module.function.allocations:
+            if place is Place.REGISTER:
+                kind = vector_type(scalar_type(buffer.dtype), padded_width(buffer.size))
+                self.values.pointers[buffer] = self.code.let(f"alloca {kind}")
+            elif place is Place.STACK:
+                size = buffer.size * buffer.dtype.bytes
+                self.values.pointers[buffer] = self.code.let(
+                    f"alloca [{size} x i8], align {ALIGNMENT}"
+                )
+
+    def finish(self, noalias: bool) -> None:
+        count = len(self.module.function.params)
+        params = ["ptr %arguments", "ptr %context"] + [
+            f"ptr{' noalias' * noalias}{f' align {ALIGNMENT}' * (n >= count)} %p{n}"
+            for n in range(len(self.module.passed))
+        ]
+        params += [f"i64 {name}" for name in self.numbers]
+        self.module.define(f"internal void @{self.name}({', '.join(params)})", self.code)
+
+    def instructions(self, body: Sequence[Instruction]) -> None:
+        for each in body:
+            if isinstance(each, For):
+                start, stop = self.values.index(each.start), self.values.index(each.stop)
+                (self.parallel if each.kind is LoopKind.PARALLEL else self.loop)(each, start, stop)
+            elif isinstance(each, If):
+                self.branch(each)
+            elif isinstance(each, Prefetch):
+                pointer = f"ptr {self.values.address(each.buffer, each.index)}"
+                self.code.call("llvm.prefetch.p0", "void", [pointer, "i32 0", "i32 3", "i32 1"])
+            else:
+                self.values.store(each)
+
+    def nested(self, body: Sequence[Instruction]) -> None:
+        self.values.scoped(lambda: self.instructions(body))
+
+    def branch(self, branch: If) -> None:
+        code = self.code
+        then, otherwise, join = (code.fresh(name) for name in ("then", "else", "join"))
+        code.branch(self.values.holds(branch.guards), then, otherwise if branch.otherwise else join)
+        for label, body in ((then, branch.then), (otherwise, branch.otherwise)):
+            if body or label == then:
+                code.start(label)
+                self.nested(body)
+                code.jump(join)
+        code.start(join)
+
+    def loop(self, loop: For, start: Value, stop: Value) -> None:
+        code = self.code
+        head, done = code.fresh("loop"), code.fresh("done")
+        variable, following = code.fresh("%i"), code.fresh("%next")
+        if loop.start.high < loop.stop.low:
+            code.jump(head)
+        else:
+            code.branch(code.binary("icmp slt", start, stop), head, done)
+        before = code.block
+        code.start(head)
+        position = len(code.lines)
+        self.values.variables[loop.var] = variable
+        self.nested(loop.body)
+        del self.values.variables[loop.var]
+        code.do(f"{following} = add nsw i64 {variable}, 1")
+        code.branch(code.binary("icmp ne", Value(following, i64), stop), head, done)
+        phi = f"  {variable} = phi i64 [{start.name}, %{before}], [{following}, %{code.block}]"
+        code.lines.insert(position, phi)
+        code.start(done)
+
+    def parallel(self, loop: For, start: Value, stop: Value) -> None:
+        module, code = self.module, self.code
+        module.tasks += 1
+        name = f"task{module.tasks}"
+        outer = self.values.variables
+        part = _Body(module, f"{name}.body", is_task=True, outer=list(outer))
+        part.loop(loop, Value("%begin", i64), Value("%end", i64))
+        part.finish(noalias=True)
+
+        task = Builder(module.declarations)
+        task.do("%arguments = load ptr, ptr %frame")
+        task.do(f"%context = load ptr, ptr {task.let('getelementptr i64, ptr %frame, i64 1')}")
+        numbers = "".join(f", i64 {_word(task, '%frame', n + 2, 'i64')}" for n in range(len(outer)))
+        arguments = f"ptr %arguments, ptr %context{module.pointers(task, '%thread')}{numbers}"
+        task.do(f"call void @{name}.body({arguments}, i64 %begin, i64 %end)")
+        module.define(f"internal void @{name}(ptr %frame, i64 %begin, i64 %end, i64 %thread)", task)
+
+        frame = code.fresh("%frame")
+        code.lines.insert(0, f"  {frame} = alloca [{len(outer) + 2} x i64]")
+        for n, word in enumerate(
+            ["ptr %arguments", "ptr %context", *(f"i64 {x}" for x in outer.values())]
+        ):
+            code.do(f"store {word}, ptr {code.let(f'getelementptr i64, ptr {frame}, i64 {n}')}")
+        threads = _word(code, "%context", 1, "i64")
+        code.call(
+            "wb_parallel", "void", [f"ptr @{name}", f"ptr {frame}", start, stop, f"i64 {threads}"]
+        )
+        self.values.loaded = {}
+        if module.function.checks:
+            failed = code.let(f"icmp ne i64 {_word(code, '%context', 2, 'i64')}, 0")
+            leave, proceed = code.fresh("fail"), code.fresh("checked")
+            code.branch(Value(failed, boolean), leave, proceed)
+            code.start(leave)
+            code.do("ret void")
+            code.start(proceed)

@@ -1,0 +1,128 @@
+"""Compiling LLVM text to object code, and loading that into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import threading
+from functools import cache
+from typing import Any
+
+from workbench.backends.llvm.pool import pool_module
+from workbench.errors import BuildError
+from workbench.target import Processor, host_processor
+
+# llvmlite is not safe to enter from several threads.
+_lock = threading.RLock()
+
+
+@cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding
+
+
+def _new_machine(processor: Processor) -> Any:
+    features = ",".join(f"+{feature}" for feature in sorted(processor.features))
+    if processor == host_processor() and not processor.is_arm:
+        # A virtual machine may hide features that the CPU's name implies.
+        features = _llvm().get_host_cpu_features().flatten()
+    target = _llvm().Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, features, 2, "pic", "small")
+
+
+_machine = cache(_new_machine)
+
+
+def _prepared(text: str, processor: Processor) -> Any:
+    llvm, machine = _llvm(), _machine(processor)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # The text is already in its final shape, so a full pipeline would cost time and gain nothing.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
+    return module
+
+
+def compile_object(text: str, processor: Processor) -> bytes:
+    """Position-independent object code for a module."""
+    with _lock:
+        return bytes(_machine(processor).emit_object(_prepared(text, processor)))
+
+
+def compile_assembly(text: str, processor: Processor) -> str:
+    with _lock:
+        return str(_machine(processor).emit_assembly(_prepared(text, processor)))
+
+
+class LoadedCode:
+    """Object code in memory. Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, code: bytes, needs: frozenset[str] = frozenset()) -> None:
+        llvm = _llvm()
+        with _lock:
+            for symbol in needs:
+                _provide(symbol)
+            # An engine takes over the target machine that it is given.
+            self._engine = llvm.create_mcjit_compiler(
+                llvm.parse_assembly(""), _new_machine(host_processor())
+            )
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        with _lock:
+            found = int(self._engine.get_function_address(symbol))
+        if not found:
+            raise BuildError(f"The compiled code does not define {symbol}.")
+        return found
+
+
+def external_symbols(text: str) -> frozenset[str]:
+    """The functions that a module calls but does not define, intrinsics aside."""
+    declared = (line for line in text.splitlines() if line.startswith("declare "))
+    names = (line[line.index("@") + 1 : line.index("(")] for line in declared)
+    return frozenset(name for name in names if not name.startswith("llvm."))
+
+
+@cache
+def _libraries() -> list[ctypes.CDLL]:
+    names = [None, ctypes.util.find_library("m")]
+    return [ctypes.CDLL(name) for name in names]
+
+
+@cache
+def _provide(symbol: str) -> None:
+    """Resolve a symbol now: calling one that is missing would crash the process."""
+    if symbol == "wb_parallel":
+        address: int | None = runtime().address(symbol)
+    else:
+        process = ctypes.CDLL(None)
+        libraries = [process] if hasattr(process, symbol) else _libraries()
+        found = [getattr(library, symbol) for library in libraries if hasattr(library, symbol)]
+        address = ctypes.cast(found[0], ctypes.c_void_p).value if found else None
+    if not address:
+        raise BuildError(f"This machine's C library has no function {symbol}.")
+    _llvm().add_symbol(symbol, address)
+
+
+_runtime: list[LoadedCode] = []
+
+
+def runtime() -> LoadedCode:
+    """The one thread pool and timer of this process."""
+    with _lock:
+        if not _runtime:
+            text = pool_module(host_processor())
+            loaded = LoadedCode(compile_object(text, host_processor()), external_symbols(text))
+            # Workers run this code until the process ends, so it is never unloaded.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+            _runtime.append(loaded)
+        return _runtime[0]

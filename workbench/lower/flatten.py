@@ -1,0 +1,114 @@
+"""Blocks become guarded stores to flat buffers, over the loop variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from workbench.analysis.bounds import overruns
+from workbench.analysis.reductions import detach_init, init_obstacle
+from workbench.ir.dtypes import i64
+from workbench.ir.expr import (
+    TRUE,
+    Buffer,
+    Call,
+    Expr,
+    Load,
+    const,
+    index_value,
+    rebuild,
+    split_condition,
+)
+from workbench.ir.guards import Guards, equal, tidy
+from workbench.ir.index import Index, Opaque, Var
+from workbench.ir.program import Block, Kernel, Loop, Statement
+from workbench.ir.tree import site_of
+from workbench.lower.nodes import Check, For, Instruction, Store
+from workbench.lower.storage import Layout
+
+
+def hoist_inits(kernel: Kernel) -> Kernel:
+    """Take each init out of its reduction loops, where that is legal."""
+    for block in kernel.blocks:
+        if block.init is not None:
+            reducing = block.loops_of(block.reduced)
+            loops = [x for x in site_of(kernel, block).loops if x.var in reducing and x.extent > 1]
+            if loops and not loops[0].thread and not init_obstacle(kernel, block, loops[0]):
+                kernel = detach_init(kernel, block, loops[0])[0]
+    return kernel
+
+
+class Flattener:
+    """Turns statements into instructions, and collects the run-time checks that they need.
+
+    With `check_all`, every flat address is checked too: a test of the compiler, not of the data.
+    """
+
+    def __init__(self, layouts: Mapping[Buffer, Layout], check_all: bool = False) -> None:
+        self.layouts = layouts
+        self.check_all = check_all
+        self.checks: list[Check] = []
+
+    def body(self, body: Sequence[Statement]) -> tuple[Instruction, ...]:
+        return tuple(
+            instruction
+            for each in body
+            for instruction in (self.loop(each) if isinstance(each, Loop) else self.block(each))
+        )
+
+    def loop(self, loop: Loop) -> list[Instruction]:
+        start, stop = Index.of(loop.var.start), Index.of(loop.var.high + 1)
+        body = self.body(loop.body)
+        return [For(loop.var, start, stop, body, loop.kind, loop.thread, loop.annotations)]
+
+    def checked(self, index: Expr, check: Check) -> Expr:
+        if check not in self.checks:
+            self.checks.append(check)
+        number = const(self.checks.index(check), i64)
+        return Call("checked", (index, const(check.extent, i64), number), i64)
+
+    def block(self, block: Block) -> list[Instruction]:
+        values = block.binding_of
+        risky = {(each.buffer, each.axis, each.index) for each in overruns(block)}
+        name = block.name.removesuffix("_update")
+
+        def index(form: Index) -> Index:
+            def leaf(atom: Var | Opaque) -> Index:
+                return values[atom] if isinstance(atom, Var) else expr(atom.expr).as_index()
+
+            return form.map_leaves(leaf)
+
+        def expr(value: Expr) -> Expr:
+            if isinstance(value, Load):
+                return element(value)
+            if isinstance(value, Call) and value.op == "checked":
+                extent = value.args[1].as_index().constant
+                return self.checked(expr(value.args[0]), Check(name, "", extent))
+            return rebuild(value, expr, index)
+
+        def element(load: Load) -> Load:
+            buffer, layout = load.buffer, self.layouts[load.buffer]
+            indices = [
+                self.checked(index_value(index(form)), Check(name, buffer.name, size)).as_index()
+                if (buffer, axis, form) in risky
+                else index(form)
+                for axis, (form, size) in enumerate(zip(load.indices, buffer.shape, strict=True))
+            ]
+            address = layout.address(indices)
+            if self.check_all:
+                check = Check(name, f"the storage of {buffer.name}", layout.flat.size)
+                address = self.checked(index_value(address), check).as_index()
+            return Load(layout.flat, (address,))
+
+        target = element(block.target)
+        common = (*block.guards, *map(index, block.domain))
+
+        def store(value: Expr, extra: Guards, condition: Expr) -> Store:
+            implied, rest = split_condition(expr(condition))
+            guards = tidy([*common, *extra, *implied])
+            return Store(target.buffer, target.indices[0], expr(value), guards, rest)
+
+        result: list[Instruction] = [store(block.value, (), block.condition)]
+        if block.init is not None:
+            first = tuple(guard for v in block.reduced for guard in equal(values[v], v.start))
+            result.insert(0, store(block.init, first, TRUE))
+        return result

@@ -1,0 +1,115 @@
+"""The low-level IR. Its expressions are the block IR's, over one-dimensional buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from workbench.ir.expr import TRUE, Buffer, Expr, Load, loads
+from workbench.ir.guards import Guards
+from workbench.ir.index import Index, Var
+from workbench.ir.program import Annotations, LoopKind
+
+
+class Store(NamedTuple):
+    """`buffer[index] = value`, where `guards` and then `condition` hold.
+
+    With a `lane`, it is a vector statement: it happens for each value of that variable, at once.
+    """
+
+    buffer: Buffer
+    index: Index
+    value: Expr
+    guards: Guards = ()
+    condition: Expr = TRUE
+    lane: Var | None = None
+
+    @property
+    def target(self) -> Load:
+        return Load(self.buffer, (self.index,))
+
+    @property
+    def loads(self) -> tuple[Load, ...]:
+        inside = () if self.index.is_affine else loads(self.target)[1:]
+        return (*loads(self.condition), *loads(self.value), *inside)
+
+
+class For(NamedTuple):
+    """A loop from `start` up to `stop`, which both lie within the range of `var`."""
+
+    var: Var
+    start: Index
+    stop: Index
+    body: tuple[Instruction, ...]
+    kind: LoopKind = LoopKind.SERIAL
+    thread: str = ""
+    annotations: Annotations = ()
+
+
+class If(NamedTuple):
+    guards: Guards
+    then: tuple[Instruction, ...]
+    otherwise: tuple[Instruction, ...] = ()
+
+
+class Prefetch(NamedTuple):
+    """A hint that an element will soon be used. The index may lie outside the buffer."""
+
+    buffer: Buffer
+    index: Index
+
+
+Instruction: TypeAlias = Store | For | If | Prefetch
+
+
+class Place(StrEnum):
+    #: One scalar or vector, which is always read and written whole.
+    REGISTER = "register"
+    STACK = "stack"
+    #: In the scratch memory: one copy for each thread, or one for all.
+    PRIVATE = "private"
+    SHARED = "shared"
+
+
+class Allocation(NamedTuple):
+    buffer: Buffer
+    place: Place
+    #: Bytes from the start of the shared scratch memory, or of a thread's part.
+    offset: int = 0
+
+
+class Check(NamedTuple):
+    """An index that is checked at run time: the third argument of a "checked" call numbers it."""
+
+    block: str
+    buffer: str
+    extent: int
+
+    def message(self, index: int) -> str:
+        where = f" of {self.buffer}" if self.buffer else ""
+        return f"Block {self.block} used the index {index}, outside an axis{where} of size {self.extent}."
+
+
+class Function(NamedTuple):
+    name: str
+    params: tuple[Buffer, ...]
+    body: tuple[Instruction, ...]
+    allocations: tuple[Allocation, ...]
+    shared_bytes: int
+    private_bytes: int
+    checks: tuple[Check, ...]
+
+
+def instructions(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    """Every instruction, in textual order."""
+    for each in body:
+        yield each
+        if isinstance(each, For):
+            yield from instructions(each.body)
+        elif isinstance(each, If):
+            yield from instructions((*each.then, *each.otherwise))
+
+
+def stores(body: Iterable[Instruction]) -> list[Store]:
+    return [each for each in instructions(body) if isinstance(each, Store)]

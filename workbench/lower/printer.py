@@ -1,0 +1,48 @@
+"""Lowered code as text for people. It looks like Python, but nothing reads it back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from workbench.ir.expr import TRUE, Load
+from workbench.ir.expr_text import expr_text, guard_text, index_text, store_text
+from workbench.ir.program import LoopKind
+from workbench.ir.tree import identifier
+from workbench.lower.nodes import For, Function, If, Instruction, Prefetch
+
+
+def function_text(function: Function) -> str:
+    params = ", ".join(f"{each.name}: {each.dtype}[{each.size}]" for each in function.params)
+    lines = [
+        f"{buffer.name}: {buffer.dtype}[{buffer.size}]  # {place}"
+        for buffer, place, _ in function.allocations
+    ]
+    lines += instruction_lines(function.body)
+    header = f"def {identifier(function.name)}({params}):\n"
+    return header + "".join(f"    {line}\n" for line in lines or ["pass"])
+
+
+def _indented(body: Sequence[Instruction]) -> list[str]:
+    return [f"    {line}" for line in instruction_lines(body)] or ["    pass"]
+
+
+def instruction_lines(body: Sequence[Instruction]) -> Iterator[str]:
+    for each in body:
+        if isinstance(each, For):
+            name = "range" if each.kind is LoopKind.SERIAL else each.thread or each.kind.value
+            yield f"for {each.var.name} in {name}({index_text(each.start)}, {index_text(each.stop)}):"
+            yield from _indented(each.body)
+        elif isinstance(each, If):
+            yield f"if {' and '.join(map(guard_text, each.guards))}:"
+            yield from _indented(each.then)
+            if each.otherwise:
+                yield "else:"
+                yield from _indented(each.otherwise)
+        elif isinstance(each, Prefetch):
+            yield f"prefetch({expr_text(Load(each.buffer, (each.index,)))})"
+        else:
+            tests = [*map(guard_text, each.guards)]
+            tests += [] if each.condition == TRUE else [expr_text(each.condition)]
+            test = f"if {' and '.join(tests)}: " if tests else ""
+            lanes = f"  # {each.lane.extent} lanes" if each.lane else ""
+            yield f"{test}{store_text(each.target, each.value)}{lanes}"

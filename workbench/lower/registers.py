@@ -1,0 +1,140 @@
+"""Accumulators stay in registers across the loops that do not move them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from workbench.ir.expr import TRUE, Buffer, Expr, Load, map_index_loads, map_loads
+from workbench.ir.guards import Guards
+from workbench.ir.index import Index, Var
+from workbench.ir.program import LoopKind
+from workbench.lower.nodes import For, If, Instruction, Store, instructions, stores
+
+#: More accumulators than this would only spill.
+MAX_SLOTS = 64
+
+Body = tuple[Instruction, ...]
+
+
+class _Slot(NamedTuple):
+    """A scalar or a vector of consecutive elements."""
+
+    buffer: Buffer
+    index: Index
+    lane: Var | None
+
+
+def keep_in_registers(body: Body) -> tuple[Body, list[Buffer]]:
+    """The code with accumulators loaded before their loops and stored after, and the registers."""
+    registers: list[Buffer] = []
+    return _promote(body, registers), registers
+
+
+def _promote(body: Sequence[Instruction], registers: list[Buffer]) -> Body:
+    result: list[Instruction] = []
+    for each in body:
+        if isinstance(each, If):
+            result.append(
+                If(each.guards, _promote(each.then, registers), _promote(each.otherwise, registers))
+            )
+        elif isinstance(each, For):
+            result += _promote_loop(each, registers)
+        else:
+            result.append(each)
+    return tuple(result)
+
+
+def _sure_stores(body: Sequence[Instruction]) -> Iterator[Store]:
+    """The stores that are reached whenever the body runs."""
+    for each in body:
+        if isinstance(each, Store) and each.condition == TRUE:
+            yield each
+        elif isinstance(each, For) and each.start.high < each.stop.low:
+            yield from _sure_stores(each.body)
+
+
+def _steady_slots(loop: For) -> dict[_Slot, Guards]:
+    """The places that the loop surely writes and never moves, each with its mask."""
+    candidates = [each for each in _sure_stores(loop.body) if loop.var not in each.index.variables]
+    if not candidates:
+        return {}
+    inner = [each for each in instructions([loop]) if isinstance(each, For)]
+    if any(each.kind is not LoopKind.SERIAL for each in inner):
+        return {}
+    moving = {each.var for each in inner}
+    slots: dict[_Slot, Guards] = {}
+    for each in candidates:
+        is_steady = all(part.variables.isdisjoint(moving) for part in (each.index, *each.guards))
+        is_dense = each.lane is None or each.index.stride(each.lane) == 1
+        if is_steady and is_dense and each.index.is_affine and each.buffer.scope != "register":
+            slots[_Slot(each.buffer, each.index, each.lane)] = each.guards
+    buffers = {slot.buffer for slot in slots}
+    for each in stores(loop.body) if buffers else ():
+        for load in (each.target, *each.loads):
+            if load.buffer in buffers:
+                if slots.get(_Slot(load.buffer, load.indices[0], each.lane)) != each.guards:
+                    buffers.discard(load.buffer)
+    for buffer in list(buffers):
+        own = sorted(
+            (slot for slot in slots if slot.buffer == buffer), key=lambda s: s.index.constant
+        )
+        bases = {slot.index.partition(lambda atom, slot=slot: atom != slot.lane)[0] for slot in own}  # type: ignore[misc]
+        overlaps = any(
+            first.index.constant + (first.lane.extent if first.lane else 1) > second.index.constant
+            for first, second in zip(own, own[1:], strict=False)
+        )
+        if len(bases) > 1 or overlaps or len(own) > MAX_SLOTS:
+            buffers.discard(buffer)
+    return {slot: mask for slot, mask in slots.items() if slot.buffer in buffers}
+
+
+def _promote_loop(loop: For, registers: list[Buffer]) -> Body:
+    slots = _steady_slots(loop)
+    held: dict[_Slot, Load] = {}
+    for slot in slots:
+        lanes = slot.lane.extent if slot.lane else 1
+        name = f"{slot.buffer.name}.r{len(registers)}"
+        registers.append(Buffer(name, (lanes,), slot.buffer.dtype, "register"))
+        held[slot] = Load(registers[-1], (Index.of(slot.lane or 0),))
+    body = _redirect(loop.body, held) if held else loop.body
+    loop = loop._replace(body=_promote(body, registers))
+    if not held:
+        return (loop,)
+    fill, drain = [], []
+    for slot, register in held.items():
+        memory = Load(slot.buffer, (slot.index,))
+        fill.append(
+            Store(register.buffer, register.indices[0], memory, slots[slot], TRUE, slot.lane)
+        )
+        drain.append(Store(slot.buffer, slot.index, register, slots[slot], TRUE, slot.lane))
+    whole = (*fill, loop, *drain)
+    return whole if loop.start.high < loop.stop.low else (If((loop.stop - loop.start - 1,), whole),)
+
+
+def _redirect(body: Sequence[Instruction], held: dict[_Slot, Load]) -> Body:
+    result: list[Instruction] = []
+    for each in body:
+        if isinstance(each, For):
+            each = each._replace(body=_redirect(each.body, held))
+        elif isinstance(each, If):
+            each = If(each.guards, _redirect(each.then, held), _redirect(each.otherwise, held))
+        elif isinstance(each, Store):
+
+            def moved(load: Load, lane: Var | None = each.lane) -> Load:
+                return held.get(_Slot(load.buffer, load.indices[0], lane), load)
+
+            target = moved(each.target)
+            value: Expr = map_loads(each.value, moved)
+            index = target.indices[0]
+            index = index if index.is_affine else map_index_loads(index, moved)
+            each = Store(
+                target.buffer,
+                index,
+                value,
+                each.guards,
+                map_loads(each.condition, moved),
+                each.lane,
+            )
+        result.append(each)
+    return tuple(result)

@@ -1,0 +1,275 @@
+"""Unrolling, vector statements, and tails.
+
+Guards become loop bounds where they can. A guard that cuts through a tile of unrolled and vector
+loops is tested once, as far out as possible, to choose between a whole tile with no tests and an
+edge tile. Where the edge can have only one size, it too is compiled for that constant size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import gcd
+from typing import NamedTuple
+
+from workbench.ir.expr import FALSE, Call, Expr, Holds, call, holds, index_value, rebuild
+from workbench.ir.guards import Guards, reduced
+from workbench.ir.index import Index, Var
+from workbench.ir.program import LoopKind
+from workbench.lower.facts import Facts
+from workbench.lower.nodes import For, If, Instruction, Prefetch, Store, instructions, stores
+from workbench.lower.tiles import Edge, Summaries, merged
+
+#: A vector loop up to this many registers wide is straight-line code; a longer one loops.
+MAX_VECTORS = 8
+#: Tiles are no longer given edge versions once that would pass either limit.
+MAX_VERSIONS = 16
+MAX_STORES = 2048
+
+Body = tuple[Instruction, ...]
+
+
+class _Context(NamedTuple):
+    values: dict[Var, Index]
+    facts: Facts
+    #: Inside a vector loop, its variable and the lanes of one register.
+    vector: tuple[Var, int] | None = None
+    versions: int = 1
+    is_parallel: bool = False
+
+    def given(self, guards: Sequence[Index], versions: int = 1) -> _Context:
+        return self._replace(facts=self.facts.given(guards), versions=self.versions * versions)
+
+
+def specialise(body: Body, vector_bytes: int) -> Body:
+    """Code with only serial and parallel loops, whose stores may be vectors of one register."""
+    return _Specialiser(vector_bytes).body(body, _Context({}, Facts()))
+
+
+def _extreme(op: str, first: Index, second: Index) -> Index:
+    return call(op, index_value(first), index_value(second)).as_index()
+
+
+def _limit(guard: Index, variable: Var) -> tuple[bool, Index] | None:
+    """A guard as a bound of a variable: whether it is a start, and its value."""
+    stride = guard.stride(variable)
+    if not stride:
+        return None
+    rest = guard - Index.of(variable) * stride
+    return (True, -(rest // stride)) if stride > 0 else (False, rest // -stride + 1)
+
+
+def _guarded(guards: Guards, body: Body) -> Body:
+    return (If(tuple(map(reduced, guards)), body),) if guards and body else body
+
+
+class _Specialiser:
+    def __init__(self, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes
+        self.summaries = Summaries()
+
+    def body(self, body: Sequence[Instruction], context: _Context) -> Body:
+        result: list[Instruction] = []
+        for each in body:
+            made: Body
+            if isinstance(each, For):
+                made = self.loop(each, context)
+            elif isinstance(each, Prefetch):
+                first = {} if context.vector is None else {context.vector[0]: Index()}
+                made = (each._replace(index=each.index.substitute(context.values | first)),)
+            else:
+                assert isinstance(each, Store)
+                made = self.store(each, context)
+            for new in made:
+                last = result[-1] if result else None
+                if isinstance(new, If) and isinstance(last, If) and new.guards == last.guards:
+                    result[-1] = If(
+                        new.guards, last.then + new.then, last.otherwise + new.otherwise
+                    )
+                else:
+                    result.append(new)
+        return tuple(result)
+
+    def loop(self, loop: For, context: _Context) -> Body:
+        variable = loop.var
+        if loop.kind is LoopKind.PARALLEL and not context.is_parallel:
+            return self.bounded(loop, context._replace(is_parallel=True))
+        if loop.kind is LoopKind.UNROLLED or variable.extent == 1:
+            return tuple(
+                instruction
+                for value in range(variable.start, variable.high + 1)
+                for instruction in self.body(
+                    loop.body,
+                    context._replace(values={**context.values, variable: Index.of(value)}),
+                )
+            )
+        if loop.kind is LoopKind.VECTORIZED:
+            return self.vector_loop(loop, context)
+        return self.bounded(loop._replace(kind=LoopKind.SERIAL), context, loop)
+
+    def vector_loop(self, loop: For, context: _Context) -> Body:
+        inside = stores(loop.body)
+        buffers = {load.buffer for each in inside for load in (each.target, *each.loads)}
+        lanes = self.vector_bytes // max(buffer.dtype.bytes for buffer in buffers)
+        variable = loop.var
+        if variable.extent <= MAX_VECTORS * lanes:
+            return self.body(loop.body, context._replace(vector=(variable, lanes)))
+        # Several registers at once hide the latency of an accumulation in the loops inside.
+        has_loops = any(isinstance(each, For) for each in instructions(loop.body))
+        step = lanes * (4 if has_loops else 2 if len(inside) < 4 else 1)
+        outer = Var(f"{variable.name}.step", -(-variable.extent // step))
+        inner = Var(f"{variable.name}.part", step)
+        position = Index.of(outer) * step + Index.of(inner)
+        tail = (variable.extent - 1 - position,) if variable.extent % step else ()
+        body = _rewritten(loop.body, {variable: position + variable.start}, tail)
+        vector = For(inner, Index(), Index.of(step), body, LoopKind.VECTORIZED)
+        return self.loop(For(outer, Index(), Index.of(outer.extent), (vector,)), context)
+
+    def open_guards(self, guards: Guards, context: _Context) -> Guards | None:
+        """The guards still undecided, with a vector loop around them at its most lenient."""
+        result = []
+        for guard in guards:
+            guard = guard.substitute(context.values)
+            if context.vector is not None:
+                own, guard = guard.partition(lambda atom: context.vector[0] in atom.variables)  # type: ignore[index]
+                guard += own.high
+            guard = context.facts.simplify(guard)
+            if guard.high < 0:
+                return None
+            if guard.low < 0:
+                result.append(guard)
+        return tuple(result)
+
+    def bounded(self, loop: For, context: _Context, original: For | None = None) -> Body:
+        """A real loop, shortened to the iterations that do something."""
+        summary = self.summaries.inside(original or loop)
+        needs = self.open_guards(summary.needs or (), context)
+        if needs is None:
+            return ()
+        variable, start, stop = loop.var, loop.start, loop.stop
+        outside, inside = [], []
+        for guard in needs:
+            if variable not in guard.variables:
+                outside.append(guard)
+            elif limit := _limit(guard, variable):
+                is_start, bound = limit
+                start = _extreme("max", start, bound) if is_start else start
+                stop = stop if is_start else _extreme("min", stop, bound)
+            else:
+                inside.append(guard)
+        context = context.given(needs)
+        edges = []
+        for whole, depth in summary.edges:
+            whole = whole.substitute(context.values)
+            if context.vector is not None:
+                own, whole = whole.partition(lambda atom: context.vector[0] in atom.variables)  # type: ignore[index]
+                whole, depth = whole + own.low, depth + own.high - own.low
+            if depth and variable in whole.variables:
+                edges.append(Edge(whole, depth))
+        body = self.versioned(
+            merged(edges), summary.size, context, lambda c: self.body(loop.body, c)
+        )
+        if not body or start.low >= stop.high:
+            return ()
+        made = loop._replace(start=start, stop=stop, body=_guarded(tuple(inside), body))
+        return _guarded(tuple(outside), _peeled(made))
+
+    def versioned(
+        self, edges: Sequence[Edge], size: int, context: _Context, make: Callable[[_Context], Body]
+    ) -> Body:
+        bounds = {edge: context.facts.bounds(edge.whole) for edge in edges}
+        edges = [edge for edge, (low, high) in bounds.items() if low < 0 <= high]
+        if not edges or context.versions * 2 > min(MAX_VERSIONS, MAX_STORES // size):
+            return make(context)
+        for edge in edges:
+            whole = edge.whole
+            period = gcd(*(factor for _, factor in whole.terms))
+            partial = whole.constant % period - period
+            if partial - period < bounds[edge][0]:
+                others = [each for each in edges if each is not edge]
+                then = self.versioned(others, size, context.given([whole], 2), make)
+                exact = context.given([whole - partial, partial - whole], 2)
+                return _branch((whole,), then, self.versioned(others, size, exact, make))
+        guards = tuple(edge.whole for edge in edges)
+        failed = [-guards[0] - 1] if len(guards) == 1 else []
+        return _branch(guards, make(context.given(guards, 2)), make(context.given(failed, 2)))
+
+    def store(self, store: Store, context: _Context) -> Body:
+        if context.vector is None:
+            return self.one_store(store, context.values, context.facts, None)
+        variable, lanes = context.vector
+        result: list[Instruction] = []
+        for offset in range(0, variable.extent, lanes):
+            lane = Var(f"{variable.name}.lane", min(lanes, variable.extent - offset))
+            # Guards that cut off the last lanes at a known place just make the vector shorter.
+            values = {**context.values, variable: Index.of(lane) + variable.start + offset}
+            count = lane.extent
+            for guard in store.guards:
+                guard = context.facts.simplify(guard.substitute(values), lane)
+                if guard.high < 0:
+                    count = 0
+                elif guard.variables == {lane} and (limit := _limit(guard, lane)) and not limit[0]:
+                    count = min(count, limit[1].constant)
+            if count > 0:
+                lane = lane._replace(extent=count)
+                values[variable] = Index.of(lane if count > 1 else 0) + variable.start + offset
+                result += self.one_store(store, values, context.facts, lane if count > 1 else None)
+        return tuple(result)
+
+    def one_store(
+        self, store: Store, values: dict[Var, Index], facts: Facts, lane: Var | None
+    ) -> Body:
+        guards = [facts.simplify(guard.substitute(values), lane) for guard in store.guards]
+        if any(guard.high < 0 for guard in guards):
+            return ()
+
+        def index(form: Index) -> Index:
+            return form.substitute(values)
+
+        def expr(value: Expr) -> Expr:
+            if isinstance(value, Holds):
+                return holds(facts.simplify(index(value.guard), lane))
+            return (
+                rebuild(value, expr, index) if isinstance(value, Call) else value.substitute(values)
+            )
+
+        condition = expr(store.condition)
+        if condition == FALSE:
+            return ()
+        masks = tuple(guard for guard in guards if guard.low < 0 and lane in guard.variables)
+        tests = tuple(guard for guard in guards if guard.low < 0 and lane not in guard.variables)
+        made = Store(store.buffer, index(store.index), expr(store.value), masks, condition, lane)
+        return _guarded(tests, (made,))
+
+
+def _branch(guards: Guards, then: Body, otherwise: Body) -> Body:
+    return (If(tuple(map(reduced, guards)), then, otherwise),) if then or otherwise else ()
+
+
+def _peeled(loop: For) -> Body:
+    """A loop that only chooses between whole and edge tiles becomes one loop for each."""
+    branch = loop.body[0]
+    if loop.kind is not LoopKind.SERIAL or len(loop.body) > 1 or not isinstance(branch, If):
+        return (loop,)
+    limit = _limit(branch.guards[0], loop.var) if len(branch.guards) == 1 else None
+    if limit is None:
+        return (loop,)
+    is_start, bound = limit
+    middle = _extreme("min", _extreme("max", bound, loop.start), loop.stop)
+    first, second = (branch.otherwise, branch.then) if is_start else (branch.then, branch.otherwise)
+    parts = loop._replace(stop=middle, body=first), loop._replace(start=middle, body=second)
+    return tuple(part for part in parts if part.body and part.start.low < part.stop.high)
+
+
+def _rewritten(body: Sequence[Instruction], values: dict[Var, Index], guards: Guards) -> Body:
+    """Flattened code with variables replaced, and with further guards on each store."""
+    result: list[Instruction] = []
+    for each in body:
+        if isinstance(each, For):
+            result.append(each._replace(body=_rewritten(each.body, values, guards)))
+        elif isinstance(each, Store):
+            all_guards = (*(guard.substitute(values) for guard in each.guards), *guards)
+            parts = each.index.substitute(values), each.value.substitute(values)
+            result.append(Store(each.buffer, *parts, all_guards, each.condition.substitute(values)))
+        elif isinstance(each, Prefetch):
+            result.append(each._replace(index=each.index.substitute(values)))
+    return tuple(result)

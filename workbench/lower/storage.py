@@ -1,0 +1,82 @@
+"""How much of each temporary is alive at once, and where it is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from workbench.analysis.accesses import uses
+from workbench.analysis.lifetimes import home
+from workbench.analysis.regions import Span, bounding_box
+from workbench.ir.expr import Buffer
+from workbench.ir.index import Index, Var
+from workbench.ir.program import Kernel, LoopKind
+from workbench.lower.nodes import Allocation, Place
+
+#: Scratch buffers start on a cache line, which is also the widest vector.
+ALIGNMENT = 64
+MAX_STACK_BUFFER = 4 << 10
+MAX_STACK_TOTAL = 128 << 10
+
+
+class Layout(NamedTuple):
+    """Where the elements of a buffer lie in its flat storage."""
+
+    flat: Buffer
+    starts: tuple[Index, ...]
+    strides: tuple[int, ...]
+
+    def address(self, indices: Sequence[Index]) -> Index:
+        parts = [(index, stride) for index, stride in zip(indices, self.strides, strict=True)]
+        parts += [(start, -stride) for start, stride in zip(self.starts, self.strides, strict=True)]
+        return Index.sum(parts)
+
+
+def layout_of(buffer: Buffer, box: Sequence[Span] | None = None) -> Layout:
+    """The row-major layout of a box of a buffer, or of all of it."""
+    box = box or [Span(Index(), size) for size in buffer.shape]
+    aligned = {axis: (factor, offset) for axis, factor, offset in buffer.alignments}
+    strides = [1] * len(box)
+    size = 1
+    for axis in reversed(range(len(box))):
+        factor, offset = aligned.get(axis, (1, 0))
+        strides[axis] = size + (offset - size) % factor
+        size = strides[axis] * box[axis].extent
+    flat = Buffer(buffer.name, (size,), buffer.dtype, buffer.scope)
+    return Layout(flat, tuple(span.start for span in box), tuple(strides))
+
+
+def shrunk_layout(kernel: Kernel, buffer: Buffer, standing: Sequence[Var]) -> Layout:
+    """The layout of the part of a temporary that one iteration of the loops `standing` uses."""
+    if not standing:
+        return layout_of(buffer)
+    return layout_of(buffer, bounding_box([use.access for use in uses(kernel)[buffer]], standing))
+
+
+class Storage(NamedTuple):
+    layouts: dict[Buffer, Layout]
+    allocations: list[Allocation]
+    shared_bytes: int
+    private_bytes: int
+
+
+def plan_storage(kernel: Kernel) -> Storage:
+    layouts = {param: layout_of(param) for param in kernel.params}
+    allocations = []
+    used = dict.fromkeys(Place, 0)
+    for buffer in kernel.temporaries:
+        loops = home(kernel, buffer)
+        layout = layouts[buffer] = shrunk_layout(kernel, buffer, [loop.var for loop in loops])
+        size = -(-max(layout.flat.size * buffer.dtype.bytes, 1) // ALIGNMENT) * ALIGNMENT
+        is_private = any(loop.kind is LoopKind.PARALLEL for loop in loops)
+        is_one_threads = is_private or all(
+            loop.kind is not LoopKind.PARALLEL
+            for use in uses(kernel)[buffer]
+            for loop in use.site.loops
+        )
+        place = Place.PRIVATE if is_private else Place.SHARED
+        if is_one_threads and size <= MAX_STACK_BUFFER and used[Place.STACK] < MAX_STACK_TOTAL:
+            place = Place.STACK
+        allocations.append(Allocation(layout.flat, place, used[place]))
+        used[place] += size
+    return Storage(layouts, allocations, used[Place.SHARED], used[Place.PRIVATE])

@@ -1,0 +1,125 @@
+"""Checking the arrays of a call, and making up arrays for a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.analysis.bounds import overruns
+from workbench.errors import ArgumentError
+from workbench.ir.expr import Buffer, loads
+from workbench.ir.program import Kernel
+
+Array: TypeAlias = NDArray[Any]
+
+
+def in_order(kernel: Kernel, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """The arguments of a call, one for each parameter."""
+    names = [param.name for param in kernel.params]
+    rest = names[len(positional) :]
+    if len(positional) > len(names) or set(named) != set(rest):
+        missing = [name for name in rest if name not in named]
+        unknown = [name for name in named if name not in rest]
+        detail = f"; missing: {', '.join(missing)}" if missing else ""
+        detail += f"; not expected: {', '.join(unknown)}" if unknown else ""
+        raise ArgumentError(
+            f"{kernel.name} takes {len(names)} arrays ({', '.join(names)}), "
+            f"but got {len(positional) + len(named)}{detail}."
+        )
+    return [*positional, *(named[name] for name in rest)]
+
+
+def _problem(param: Buffer, array: Any, is_written: bool) -> str | None:
+    if not isinstance(array, np.ndarray):
+        return f"must be an array, not {type(array).__name__}; use np.asarray(x, np.{param.dtype.numpy})"
+    if array.dtype != param.dtype.numpy:
+        return f"must have dtype {param.dtype.numpy}, not {array.dtype}; convert it with astype"
+    if array.shape != param.shape:
+        return f"must have shape {param.shape}, not {array.shape}"
+    if not array.flags.c_contiguous:
+        return "must be C-contiguous; use np.ascontiguousarray"
+    if not array.flags.aligned:
+        return "must be aligned to its element size; copy it"
+    if is_written and not array.flags.writeable:
+        return "is written by the kernel, but the array is read-only, not writable"
+    return None
+
+
+def checked_arrays(kernel: Kernel, given: Sequence[Any]) -> list[Array]:
+    """The arguments as arrays that the kernel can use in place."""
+    written = [param in kernel.outputs for param in kernel.params]
+    arrays = [
+        np.asarray(each) if isinstance(each, np.generic) and not is_written else each
+        for each, is_written in zip(given, written, strict=True)
+    ]
+    for param, array, is_written in zip(kernel.params, arrays, written, strict=True):
+        if problem := _problem(param, array, is_written):
+            raise ArgumentError(f"Argument {param.name} of {kernel.name} {problem}.")
+    for second, array in enumerate(arrays):
+        for first in range(second):
+            if (written[first] or written[second]) and np.may_share_memory(arrays[first], array):
+                one, other = kernel.params[first].name, kernel.params[second].name
+                raise ArgumentError(
+                    f"Arguments {one} and {other} of {kernel.name} overlap in memory, and the "
+                    f"kernel writes {other if written[second] else one}; pass a copy."
+                )
+    return arrays
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any, alignment: int = 64) -> Array:
+    """An uninitialised array that starts on a cache line."""
+    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + alignment, np.uint8)
+    skip = -raw.ctypes.data % alignment
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def _index_limits(kernel: Kernel) -> dict[Buffer, int]:
+    """For each buffer that feeds an index, a bound under which its values are likely valid."""
+    limits: dict[Buffer, int] = {}
+    for block in kernel.blocks:
+        for buffer, axis, index, _ in overruns(block):
+            for atom, factor in index.terms:
+                rest = index.partition(
+                    lambda other, atom=atom: other != atom and other.high < 1 << 31
+                )[0]  # type: ignore[misc]
+                room = (buffer.shape[axis] - 1 - max(rest.high + index.constant, 0)) // abs(
+                    factor
+                ) + 1
+                for opaque in type(index).of(atom).opaque_atoms():
+                    for load in loads(opaque.expr):
+                        limits[load.buffer] = max(min(room, limits.get(load.buffer, room)), 1)
+    for block in reversed(kernel.blocks):
+        if block.buffer in limits:
+            for source in block.reads:
+                limits[source] = min(limits[block.buffer], limits.get(source, 1 << 62))
+    return limits
+
+
+def example_arrays(kernel: Kernel, seed: int = 0) -> list[Array]:
+    """Seeded arrays for a kernel: no zeros or denormals, and index buffers within range."""
+    rng = np.random.default_rng(seed)
+    limits = _index_limits(kernel)
+    arrays = []
+    for param in kernel.params:
+        array = aligned_empty(param.shape, param.dtype.numpy)
+        if param.dtype.is_float:
+            values = rng.random(param.shape, np.float32) * 0.9 + 0.1
+            array[...] = (
+                values
+                if param in limits
+                else values * (rng.integers(0, 2, param.shape, np.int8) * 2 - 1)
+            )
+        else:
+            low, high = param.dtype.limits
+            low, high = (
+                (0, min(high, limits[param] - 1))
+                if param in limits
+                else (max(low, -9), min(high, 9))
+            )
+            array[...] = rng.integers(low, high + 1, param.shape)
+        arrays.append(array)
+    return arrays

@@ -1,0 +1,129 @@
+"""Kernels built for a CPU."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.backends.llvm import jit
+from workbench.backends.llvm.emit import CONTEXT_WORDS, ENTRY, emit_module
+from workbench.errors import BoundsError, RunError
+from workbench.ir.program import Kernel
+from workbench.lower.nodes import Check
+from workbench.lower.pipeline import lower
+from workbench.lower.printer import function_text
+from workbench.runtime.arguments import Array, aligned_empty
+from workbench.runtime.executable import Executable
+from workbench.target import Target
+
+_POINTER = ctypes.c_void_p
+# A call through these releases the GIL.
+_Entry = ctypes.CFUNCTYPE(None, _POINTER, _POINTER)
+_Timer = ctypes.CFUNCTYPE(
+    ctypes.c_int64, _POINTER, _POINTER, _POINTER, ctypes.c_int64, ctypes.c_int32
+)
+
+
+class ObjectCode(NamedTuple):
+    """A compiled kernel as plain data, which another process can load."""
+
+    code: bytes
+    symbols: frozenset[str]
+    shared_bytes: int
+    private_bytes: int
+    checks: tuple[Check, ...]
+
+    def scratch_bytes(self, threads: int) -> int:
+        return self.shared_bytes + self.private_bytes * threads
+
+
+def compile_kernel(kernel: Kernel, target: Target, check_all: bool = False) -> ObjectCode:
+    function = lower(kernel, target, check_all)
+    text = emit_module(function, target.processor)
+    code = jit.compile_object(text, target.processor)
+    symbols = jit.external_symbols(text)
+    return ObjectCode(code, symbols, function.shared_bytes, function.private_bytes, function.checks)
+
+
+class CpuExecutable(Executable):
+    def __init__(
+        self,
+        kernel: Kernel,
+        target: Target,
+        check_all: bool = False,
+        compiled: ObjectCode | None = None,
+    ) -> None:
+        super().__init__(kernel, target)
+        self.compiled = compiled or compile_kernel(kernel, target, check_all)
+        #: Scratch memory that no call is using. Calls from several threads each take their own.
+        self._spare: list[Array] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuExecutable, (self.kernel, self.target)
+
+    @cached_property
+    def _loaded(self) -> jit.LoadedCode:
+        if not self.target.runs_here:
+            raise RunError(f"This machine's CPU cannot run code built for {self.target.arch}.")
+        return jit.LoadedCode(self.compiled.code, self.compiled.symbols)
+
+    @cached_property
+    def address(self) -> int:
+        """The entry point, as `backends.llvm.emit` describes it. Valid while this object lives."""
+        return self._loaded.address(ENTRY)
+
+    @cached_property
+    def _entry(self) -> Callable[[Any, Any], None]:
+        return _Entry(self.address)
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        def llvm() -> str:
+            return emit_module(lower(self.kernel, self.target), self.target.processor)
+
+        return {
+            "llvm": llvm,
+            "asm": lambda: jit.compile_assembly(llvm(), self.target.processor),
+            "lowered": lambda: function_text(lower(self.kernel, self.target)),
+        }
+
+    @contextmanager
+    def _frame(self, arrays: Sequence[Array]) -> Iterator[tuple[Any, Any]]:
+        """The arguments and context of a native call. Raises if one of its checks failed."""
+        try:
+            scratch = self._spare.pop()
+        except IndexError:
+            size = self.compiled.scratch_bytes(self.target.threads)
+            try:
+                scratch = aligned_empty([size], np.uint8)
+            except (MemoryError, ValueError):
+                raise RunError(
+                    f"{self.kernel.name} needs {size:,} bytes for its temporaries."
+                ) from None
+        pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
+        context = (ctypes.c_int64 * CONTEXT_WORDS)(scratch.ctypes.data, self.target.threads)
+        yield pointers, context
+        self._spare.append(scratch)
+        if context[2]:
+            raise BoundsError(self.compiled.checks[context[2] - 1].message(context[3]))
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        with self._frame(arrays) as (pointers, context):
+            self._entry(pointers, context)
+
+    def timer(self, arrays: Sequence[Array]) -> Callable[[int], float]:
+        native = _Timer(jit.runtime().address("wb_time"))
+
+        def timed(repeats: int) -> float:
+            with self._frame(arrays) as (pointers, context):
+                return (
+                    float(native(self.address, pointers, context, repeats, time.CLOCK_MONOTONIC))
+                    / 1e9
+                )
+
+        return timed

@@ -1,0 +1,122 @@
+"""What every built kernel offers, whatever its target."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from workbench.backends.reference import interpret
+from workbench.errors import ArgumentError
+from workbench.ir.program import Kernel
+from workbench.runtime.arguments import Array, checked_arrays, example_arrays, in_order
+from workbench.runtime.timing import Measurement, measure
+from workbench.target import Target
+
+
+class Executable(ABC):
+    """A kernel, built for a target. Call it with one array for each parameter; it works in place."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel = kernel
+        self.target = target
+
+    @abstractmethod
+    def run(self, arrays: Sequence[Array]) -> None:
+        """Run on arrays that are already checked."""
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        """The forms that `source` can show."""
+        return {}
+
+    def timer(self, arrays: Sequence[Array]) -> Callable[[int], float]:
+        """A function that gives the seconds that a number of calls take."""
+
+        def timed(repeats: int) -> float:
+            start = time.perf_counter()
+            for _ in range(repeats):
+                self.run(arrays)
+            return time.perf_counter() - start
+
+        return timed
+
+    def checked(self, given: Sequence[Any]) -> list[Array]:
+        return checked_arrays(self.kernel, given)
+
+    def __call__(self, *arrays: Any, **named: Any) -> None:
+        self.run(self.checked(in_order(self.kernel, arrays, named)))
+
+    def __getitem__(self, name: str) -> Executable:
+        return ExecutableModule({self.kernel.name: self})[name]
+
+    def measure(self, *arrays: Any, seconds: float = 0.1) -> Measurement:
+        """Time a call, in about `seconds` in all: on the given arrays, or else on random ones."""
+        given = (
+            self.checked(in_order(self.kernel, arrays, {}))
+            if arrays
+            else example_arrays(self.kernel)
+        )
+        return measure(self.kernel, self.timer(given), seconds)
+
+    def source(self, form: str | None = None) -> str:
+        """The generated code, such as "lowered", "llvm" or "asm"."""
+        forms = {**self.sources(), "kernel": self.kernel.script}
+        form = form or next(iter(forms))
+        if form not in forms:
+            raise ArgumentError(
+                f"A build for {self.target.kind} has no source {form!r}. It has: {', '.join(forms)}."
+            )
+        return forms[form]()
+
+    def __repr__(self) -> str:
+        params = ", ".join(param.name for param in self.kernel.params)
+        return f"<{self.kernel.name}({params}), built for {self.target.kind}>"
+
+
+class Interpreted(Executable):
+    """The target "reference"."""
+
+    def run(self, arrays: Sequence[Array]) -> None:
+        interpret(self.kernel, arrays)
+
+
+class ExecutableModule(Mapping[str, Executable]):
+    """Several built kernels: `run["a"](...)`."""
+
+    def __init__(self, built: Mapping[str, Executable]) -> None:
+        self._built = dict(built)
+
+    def __getitem__(self, name: str) -> Executable:
+        if name not in self._built:
+            raise ArgumentError(f"No kernel is called {name!r}. There are: {', '.join(self)}.")
+        return self._built[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._built
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built)
+
+    def __len__(self) -> int:
+        return len(self._built)
+
+    def _main(self) -> Executable:
+        if "main" not in self:
+            raise ArgumentError(
+                f"This module has several kernels: {', '.join(self)}. "
+                f"Choose one, as in run[{next(iter(self))!r}]."
+            )
+        return self["main"]
+
+    def __call__(self, *arrays: Any, **named: Any) -> None:
+        self._main()(*arrays, **named)
+
+    def measure(self, *arrays: Any, seconds: float = 0.1) -> Measurement:
+        return self._main().measure(*arrays, seconds=seconds)
+
+    def source(self, form: str | None = None) -> str:
+        return "\n".join(each.source(form) for each in self.values())
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.values()))
