@@ -1,0 +1,84 @@
+"""Loop Workbench: write a loop nest in Python, schedule it step by step, and tune it.
+
+This module is the public interface. The compiler, the tuner and the widgets load on first use.
+"""
+
+from pkgutil import resolve_name as _resolve_name
+from typing import Any as _Any
+
+from workbench.errors import ArgumentError, BoundsError, BuildError, Error, ParseError, RunError
+from workbench.frontend.decorator import grid, kernel
+from workbench.frontend.sizes import sizes
+from workbench.frontend.text import parse
+from workbench.ir import operators as _operators
+from workbench.ir import services as _services
+from workbench.ir.dtypes import boolean, f16, f32, f64, i8, i16, i32, i64, u8
+from workbench.ir.program import Kernel, Module
+from workbench.target import Target
+from workbench.version import __version__
+
+_ON_USE = {
+    "Database": "workbench.tuner.database:Database",
+    "Schedule": "workbench.schedule.schedule:Schedule",
+    "ScheduleError": "workbench.schedule.errors:ScheduleError",
+    "Trace": "workbench.schedule.trace:Trace",
+    "build": "workbench.api:build",
+    "default_schedule": "workbench.space.default:default_schedule",
+    "einsum": "workbench.ops.contraction:einsum",
+    "explore": "workbench.ui.explorer:explore",
+    "export": "workbench.api:export",
+    "load_onnx": "workbench.models.load:load_onnx",
+    "ops": "workbench.ops",
+    "sample_schedules": "workbench.space.sampling:sample_schedules",
+    "start_tuning": "workbench.tuning:start_tuning",
+    "tasks": "workbench.tuning:tasks",
+    "tune": "workbench.tuning:tune",
+    "wmma_group": "workbench.space.gpu.tensor_cores:wmma_group",
+}
+
+_services.PROVIDERS.update(
+    script="workbench.ir.printer:script",
+    read_trace="workbench.schedule.trace_text:read_trace",
+    call="workbench.api:call",
+    display="workbench.ui.display:mime_bundle",
+)
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "BuildError",
+    "Error",
+    "Kernel",
+    "Module",
+    "ParseError",
+    "RunError",
+    "Target",
+    "__version__",
+    "boolean",
+    "f16",
+    "f32",
+    "f64",
+    "grid",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "parse",
+    "sizes",
+    "u8",
+]
+__all__ += _ON_USE
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _operators.MATH:
+        return _operators.MATH[name][1]  # So that a kernel's body also runs as plain Python.
+    if name not in _ON_USE:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    globals()[name] = _resolve_name(_ON_USE[name])
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_operators.MATH})

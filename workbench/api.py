@@ -1,0 +1,44 @@
+"""The entry points that span layers: building anything, and calling a kernel directly."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from workbench.ir.program import Kernel, Module, as_kernel, as_module
+from workbench.runtime.build import build_kernel, build_module
+from workbench.runtime.executable import Executable
+from workbench.space.default import default_schedule
+from workbench.target import Target, as_target
+
+
+def build(
+    program: object,
+    target: Target | str = "cpu",
+    database: Any = None,
+    *,
+    check_bounds: bool = False,
+) -> Any:
+    """Compile a kernel, module or schedule exactly as it is scheduled.
+
+    The result is called with one array for each parameter; for a module of several kernels,
+    `run["a"]` is one of them. Indices read from data are always checked. `check_bounds` checks
+    every other address too, which is slow, and is meant for testing the compiler.
+
+    A model is built with the best schedules in `database`, and default ones for its other tasks.
+    """
+    if hasattr(program, "build_for"):
+        return program.build_for(as_target(target), database)
+    return build_module(as_module(program), as_target(target), check_bounds)
+
+
+@lru_cache(maxsize=256)
+def _ready(kernel: Kernel) -> Executable:
+    target = Target()
+    return build_kernel(as_kernel(default_schedule(kernel, target)), target)
+
+
+def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, Any]) -> None:
+    """Run a kernel with the best stored schedule, else the default one."""
+    _ready(as_kernel(program))(*arrays, **named)

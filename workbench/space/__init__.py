@@ -1,0 +1,1 @@
+"""Design spaces: the rules that turn a kernel into sketches, and the default schedule."""
