@@ -19,7 +19,7 @@ class Overrun(NamedTuple):
 
     buffer: Buffer
     axis: int
-    index: Index
+    index: Index  # type: ignore[assignment]
     #: Values of the iterators at which it surely does. None if only a run can tell.
     example: dict[Var, int] | None
 

@@ -50,7 +50,7 @@ def is_definition(block: Block) -> bool:
 
 
 def _completes_before(kernel: Kernel, writer: Block, read: Use) -> bool:
-    """Whether, within the loops that they share, `writer` is done with an element when it is read."""
+    """Whether, within the loops that they share, `writer` is done with an element in time."""
     site = site_of(kernel, writer)
     depth = site.shared_depth(read.site)
     reducing = writer.loops_of(writer.iterators_of(IteratorKind.REDUCE))

@@ -53,7 +53,8 @@ class Conflict:
         first, second = (_iteration_text(side.iteration) for side in (self.first, self.second))
         if self.first.role is self.second.role:
             verb = self.first.role.value.removesuffix("s")
-            text = f"iterations {first} and {second} {'' if self.is_certain else 'may '}both {verb} {element}"
+            both = "both" if self.is_certain else "may both"
+            text = f"iterations {first} and {second} {both} {verb} {element}"
         else:
             text = (
                 f"iteration {first} {self.first.role} {element}, "

@@ -127,7 +127,7 @@ def _unwritten(kernel: Kernel) -> Iterator[Violation]:
                 continue
             if element is not None:
                 yield Violation(
-                    f"{buffer.name}[{', '.join(map(str, element)) or '()'}] is read before anything "
-                    "writes it. A temporary starts with no value, so store to it first",
+                    f"{buffer.name}[{', '.join(map(str, element)) or '()'}] is read before "
+                    "anything writes it. A temporary starts with no value, so store to it first",
                     use.block,
                 )

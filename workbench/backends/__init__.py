@@ -1,1 +1,1 @@
-"""Back ends. They translate, and decide nothing: `llvm` for CPUs, and the `reference` interpreter."""
+"""Back ends translate, and decide nothing: `llvm` for CPUs, and the `reference` interpreter."""

@@ -69,7 +69,8 @@ class Instance:
         if not 0 <= position < size:
             where = f" of {buffer}" if buffer else ""
             raise BoundsError(
-                f"Block {self.name} used the index {position}, outside an axis{where} of size {size}."
+                f"Block {self.name} used the index {position}, "
+                f"outside an axis{where} of size {size}."
             )
         return position
 

@@ -93,9 +93,9 @@ def has_separate_reduction(block: Block, reduced: Sequence[object] | None = None
     used = block.loops_of(iterators)
     first = {variable: variable.start for variable in used}
     own = [guard for guard in block.guards if guard.variables & loops]
-    parts = [*block.indices, *block.domain, *([] if block.init is None else [block.init])]
     return (
-        all(part.variables.isdisjoint(iterators) for part in parts)
+        all(part.variables.isdisjoint(iterators) for part in (*block.indices, *block.domain))
+        and (block.init is None or block.init.variables.isdisjoint(iterators))
         and all(guard.variables <= used and guard.evaluate(first) >= 0 for guard in own)
         and all(b.evaluate(first) == v.start for b, v in zip(bindings, iterators, strict=True))
         and loops <= determined(bindings, facts=tuple(own))

@@ -160,7 +160,7 @@ def fresh_block_name(kernel: Kernel, wanted: str) -> str:
 
 
 def fresh_buffer_name(kernel: Kernel, wanted: str) -> str:
-    taken = {each.name for each in (*kernel.buffers, *all_loops(kernel))}
+    taken = {buffer.name for buffer in kernel.buffers} | {loop.name for loop in all_loops(kernel)}
     taken |= {iterator.name for block in kernel.blocks for iterator in block.iterators}
     return fresh_name(identifier(wanted), taken)
 

@@ -19,7 +19,7 @@ class Store(NamedTuple):
     """
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: Expr
     guards: Guards = ()
     condition: Expr = TRUE
@@ -57,7 +57,7 @@ class Prefetch(NamedTuple):
     """A hint that an element will soon be used. The index may lie outside the buffer."""
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
 
 
 Instruction: TypeAlias = Store | For | If | Prefetch
@@ -88,7 +88,8 @@ class Check(NamedTuple):
 
     def message(self, index: int) -> str:
         where = f" of {self.buffer}" if self.buffer else ""
-        return f"Block {self.block} used the index {index}, outside an axis{where} of size {self.extent}."
+        axis = f"an axis{where} of size {self.extent}"
+        return f"Block {self.block} used the index {index}, outside {axis}."
 
 
 class Function(NamedTuple):

@@ -30,7 +30,8 @@ def instruction_lines(body: Sequence[Instruction]) -> Iterator[str]:
     for each in body:
         if isinstance(each, For):
             name = "range" if each.kind is LoopKind.SERIAL else each.thread or each.kind.value
-            yield f"for {each.var.name} in {name}({index_text(each.start)}, {index_text(each.stop)}):"
+            bounds = f"{index_text(each.start)}, {index_text(each.stop)}"
+            yield f"for {each.var.name} in {name}({bounds}):"
             yield from _indented(each.body)
         elif isinstance(each, If):
             yield f"if {' and '.join(map(guard_text, each.guards))}:"

@@ -21,7 +21,7 @@ class _Slot(NamedTuple):
     """A scalar or a vector of consecutive elements."""
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
     lane: Var | None
 
 
@@ -108,7 +108,7 @@ def _promote_loop(loop: For, registers: list[Buffer]) -> Body:
             Store(register.buffer, register.indices[0], memory, slots[slot], TRUE, slot.lane)
         )
         drain.append(Store(slot.buffer, slot.index, register, slots[slot], TRUE, slot.lane))
-    whole = (*fill, loop, *drain)
+    whole: Body = (*fill, loop, *drain)
     return whole if loop.start.high < loop.stop.low else (If((loop.stop - loop.start - 1,), whole),)
 
 

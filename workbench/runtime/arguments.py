@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from workbench.analysis.bounds import overruns
 from workbench.errors import ArgumentError
 from workbench.ir.expr import Buffer, loads
+from workbench.ir.index import Index
 from workbench.ir.program import Kernel
 
 Array: TypeAlias = NDArray[Any]
@@ -34,7 +35,8 @@ def in_order(kernel: Kernel, positional: Sequence[Any], named: Mapping[str, Any]
 
 def _problem(param: Buffer, array: Any, is_written: bool) -> str | None:
     if not isinstance(array, np.ndarray):
-        return f"must be an array, not {type(array).__name__}; use np.asarray(x, np.{param.dtype.numpy})"
+        advice = f"use np.asarray(x, np.{param.dtype.numpy})"
+        return f"must be an array, not {type(array).__name__}; {advice}"
     if array.dtype != param.dtype.numpy:
         return f"must have dtype {param.dtype.numpy}, not {array.dtype}; convert it with astype"
     if array.shape != param.shape:
@@ -74,7 +76,8 @@ def aligned_empty(shape: Sequence[int], dtype: Any, alignment: int = 64) -> Arra
     size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
     raw = np.empty(size + alignment, np.uint8)
     skip = -raw.ctypes.data % alignment
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    aligned: Array = raw[skip : skip + size].view(dtype).reshape(shape)
+    return aligned
 
 
 def _index_limits(kernel: Kernel) -> dict[Buffer, int]:
@@ -83,13 +86,10 @@ def _index_limits(kernel: Kernel) -> dict[Buffer, int]:
     for block in kernel.blocks:
         for buffer, axis, index, _ in overruns(block):
             for atom, factor in index.terms:
-                rest = index.partition(
-                    lambda other, atom=atom: other != atom and other.high < 1 << 31
-                )[0]  # type: ignore[misc]
-                room = (buffer.shape[axis] - 1 - max(rest.high + index.constant, 0)) // abs(
-                    factor
-                ) + 1
-                for opaque in type(index).of(atom).opaque_atoms():
+                others = tuple(t for t in index.terms if t[0] != atom and t[0].high < 1 << 31)
+                taken = max(Index(others, index.constant).high, 0)
+                room = (buffer.shape[axis] - 1 - taken) // abs(factor) + 1
+                for opaque in Index.of(atom).opaque_atoms():
                     for load in loads(opaque.expr):
                         limits[load.buffer] = max(min(room, limits.get(load.buffer, room)), 1)
     for block in reversed(kernel.blocks):

@@ -16,7 +16,7 @@ from workbench.target import Target
 
 
 class Executable(ABC):
-    """A kernel, built for a target. Call it with one array for each parameter; it works in place."""
+    """A kernel, built for a target. It takes one array for each parameter, and works in place."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel = kernel
@@ -65,7 +65,8 @@ class Executable(ABC):
         form = form or next(iter(forms))
         if form not in forms:
             raise ArgumentError(
-                f"A build for {self.target.kind} has no source {form!r}. It has: {', '.join(forms)}."
+                f"A build for {self.target.kind} has no source {form!r}. "
+                f"It has: {', '.join(forms)}."
             )
         return forms[form]()
 

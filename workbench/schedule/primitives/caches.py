@@ -156,7 +156,7 @@ def cache_write(
     others = [use for use in uses(kernel)[buffer] if use.block is not block]
     depth = _outermost_without(site, others)
     assert depth is not None
-    anchor = (*site.loops, block)[depth]
+    anchor = site.loops[depth] if depth < len(site.loops) else block
     cache = cache_buffer(kernel, buffer, storage_scope)
     statements, copy = staged_writes(kernel, anchor, buffer, cache)
     result = splice(kernel, anchor, statements)

@@ -75,7 +75,7 @@ def _with_checks(consumer: Block, producer: Block) -> Block:
 def _outer_iterators(
     kernel: Kernel, block: Block, other: Block, point: dict[Var, Index]
 ) -> dict[Var, Index]:
-    """Iterators of `block` that `point` leaves open, as the iterators of `other` on the same loop."""
+    """The iterators that `point` leaves open, as those of `other` on the same loops."""
     depth = site_of(kernel, block).shared_depth(site_of(kernel, other))
     shared = set(site_of(kernel, block).variables[:depth])
     twins = {binding: Index.of(v) for v, binding in other.binding_of.items()}
@@ -83,7 +83,8 @@ def _outer_iterators(
     for iterator, binding in block.binding_of.items():
         if iterator not in point:
             if not binding.variables <= shared or binding not in twins:
-                reason = f"the element of {block.buffer.name} does not tell which {iterator.name} wrote it"
+                name = block.buffer.name
+                reason = f"the element of {name} does not tell which {iterator.name} wrote it"
                 raise ScheduleError(reason, block, other, is_certain=False)
             found[iterator] = twins[binding]
     return found
