@@ -1,0 +1,148 @@
+"""How kernels, modules, schedules, traces, tuning results and errors show as a cell's value.
+
+The HTML is static, so a saved notebook keeps it. Its colours are mixed with the colour of the
+page's text, which suits them to light and dark themes without knowing which is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+from workbench.errors import Error, ParseError
+from workbench.ir.program import Kernel, Module
+from workbench.runtime.timing import format_seconds
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.schedule import Schedule
+from workbench.schedule.trace import Trace
+from workbench.ui.highlight import highlighted
+
+LOOP_IR = "application/vnd.loop-workbench.ir+json"
+
+_COLOURS = {
+    "keyword": "#a855f7",
+    "number": "#0d9488",
+    "string": "#65a30d",
+    "type": "#0891b2",
+    "call": "#3b82f6",
+    "parallel": "#f97316",
+    "vector": "#16a34a",
+    "unrolled": "#ca8a04",
+    "thread": "#ec4899",
+    "bad": "#ef4444",
+}
+_STYLE = (
+    "<style>"
+    ".lwb-value{border:1px solid #8884;border-radius:8px;overflow:hidden;margin:2px 0}"
+    "div.lwb-value pre{margin:0!important;padding:8px 12px!important;overflow-x:auto;"
+    "white-space:pre;line-height:1.5;background:none!important;color:inherit}"
+    ".lwb-title{padding:4px 12px;background:#8881;font-size:90%}"
+    ".lwb-note{padding:6px 12px}.lwb-comment{opacity:.6}"
+    ".lwb-refused{border-left:4px solid #ef4444}.lwb-marked{background:#ef444426}"
+    ".lwb-parallel,.lwb-vector,.lwb-unrolled,.lwb-thread{font-weight:600}"
+    "div.lwb-value table{width:100%;margin:0!important;border-collapse:collapse;table-layout:auto}"
+    "div.lwb-value td,div.lwb-value th{padding:4px 12px;text-align:left!important}"
+    ".lwb-value summary{cursor:pointer}"
+    + "".join(
+        f".lwb-{role}{{color:color-mix(in srgb,{colour} 75%,currentColor)}}"
+        for role, colour in _COLOURS.items()
+    )
+    + "</style>"
+)
+
+
+def mime_bundle(value: object) -> dict[str, Any]:
+    """The forms in which Jupyter can show a value, by mime type."""
+    bundle: dict[str, Any] = {"text/plain": str(value) if isinstance(value, Error) else repr(value)}
+    if isinstance(value, Kernel | Module):
+        bundle |= {"text/html": _card(_code(value.script())), LOOP_IR: {"text": value.script()}}
+    elif isinstance(value, Schedule):
+        bundle |= {"text/html": schedule_html(value), LOOP_IR: {"text": repr(value)}}
+    elif isinstance(value, Trace):
+        bundle["text/html"] = _card(_code(value.as_python() or "# No steps yet."))
+    elif isinstance(value, Error):
+        bundle["text/html"] = _error_html(value)
+    elif isinstance(tasks := getattr(value, "tasks", None), Sequence):
+        # A tuning result. It is known by its shape, so that showing a kernel loads no tuner.
+        bundle["text/html"] = _tasks_html(tasks)
+    return bundle
+
+
+def schedule_html(sch: Schedule) -> str:
+    """The loops, and under them the steps that made them."""
+    steps = sch.trace.as_python()
+    title = _title(f"Schedule, {counted(sch.state.steps, 'step')}")
+    return _card(_code(sch.script()) + (title + _code(steps) if steps else ""))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _card(content: str, extra_class: str = "") -> str:
+    # The two last classes keep MathJax from reading dollar signs in a name as a formula.
+    classes = f"lwb-value {extra_class} tex2jax_ignore mathjax_ignore"
+    return f'{_STYLE}<div class="{classes}">{content}</div>'
+
+
+def _code(text: str) -> str:
+    return f"<pre>{highlighted(text)}</pre>"
+
+
+def _title(text: str) -> str:
+    return f'<div class="lwb-title">{escape(text)}</div>'
+
+
+def _note(text: str) -> str:
+    return f'<div class="lwb-note">{escape(text)}</div>' if text else ""
+
+
+def _error_html(error: Error) -> str:
+    if isinstance(error, ScheduleError):
+        lines = "\n".join(
+            f'<span class="lwb-marked">{highlighted(line)}</span>'
+            if line.startswith("  >")
+            else highlighted(line)
+            for line in error.location.splitlines()
+        )
+        body = _note(error.summary) + (f"<pre>{lines}</pre>" if lines else "") + _note(error.hint)
+    else:
+        first, _, rest = str(error).partition("\n\n")
+        shown = highlighted(rest) if isinstance(error, ParseError) else escape(rest)
+        body = _note(first) + (f"<pre>{shown}</pre>" if rest else "")
+    return _card(_title(type(error).__name__) + body, "lwb-refused")
+
+
+def _row(cells: Iterable[str], tag: str = "td") -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _is_time(seconds: float | None) -> bool:
+    return seconds is not None and 0 < seconds < float("inf")
+
+
+def _task_cells(task: Any) -> list[str]:
+    times = task.baseline_seconds, task.best_seconds
+    failures = ", ".join(f"{cause} {count}" for cause, count in task.failures.items() if count)
+    return [
+        task.name + (f" ×{task.weight}" if task.weight != 1 else ""),
+        f"{task.trials} of {task.budget}",
+        *(format_seconds(seconds) if _is_time(seconds) else "–" for seconds in times),
+        f"{times[0] / times[1]:.2f}×" if all(map(_is_time, times)) else "–",
+        failures or "none",
+    ]
+
+
+def _tasks_html(tasks: Sequence[Any]) -> str:
+    heading = _row(("Task", "Trials", "Before", "Best", "Speed-up", "Failures"), "th")
+    rows = "".join(_row(_task_cells(task)) for task in tasks)
+    schedules = "".join(
+        f'<details class="lwb-note"><summary>Best schedule of {escape(task.name)}</summary>'
+        f"{_code(task.schedule.trace.as_python() or '# No steps.')}</details>"
+        for task in tasks
+        if task.trials
+    )
+    trials = counted(sum(task.trials for task in tasks), "trial")
+    title = _title(f"Tuning result: {trials} on {counted(len(tasks), 'task')}")
+    return _card(f"{title}<table><thead>{heading}</thead><tbody>{rows}</tbody></table>{schedules}")
