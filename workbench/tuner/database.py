@@ -1,0 +1,439 @@
+"""Tuning records, filed by the structure of their kernel and by their target."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import numbers
+import os
+import sqlite3
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.analysis.verify import verify
+from workbench.errors import ArgumentError, Error, ParseError
+from workbench.folders import cache_folder
+from workbench.frontend.text import parse
+from workbench.ir.node import per_node
+from workbench.ir.printer import structural_key
+from workbench.ir.program import Kernel, as_kernel
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.schedule import Schedule
+from workbench.schedule.trace import Trace
+from workbench.space.catalog import RejectedError, postprocess
+from workbench.space.default import default_schedule
+from workbench.target import Target, as_target
+from workbench.tuner.keys import family_key, target_key
+from workbench.tuner.store import DatabaseError, Store
+from workbench.tuner.traces import replayed, working_kernel
+
+EXPORT_FORMAT = "loop-workbench-record"
+EXPORT_VERSION = 1
+#: How many of the best records are tried before the default schedule is used.
+REPLAY_ATTEMPTS = 64
+
+logger = logging.getLogger("workbench")
+
+_COLUMNS = "target, seconds, failure, trace, sketch, decisions, fingerprint, beaten, uid"
+
+
+def pack_trace(trace: Trace) -> bytes:
+    return zlib.compress(json.dumps(trace.as_json(), separators=(",", ":")).encode())
+
+
+def unpack_trace(packed: bytes) -> Trace:
+    try:
+        return Trace.from_json(zlib.decompress(packed))
+    except (zlib.error, TypeError):
+        raise ParseError("the stored trace is damaged") from None
+
+
+@per_node
+def _script(kernel: Kernel) -> str:
+    return kernel.script()
+
+
+@lru_cache(maxsize=256)
+def _parsed(script: str) -> Kernel:
+    return as_kernel(parse(script))
+
+
+class Record(NamedTuple):
+    """One measured schedule. Its trace is decoded when it is asked for."""
+
+    #: The source text of the kernel that it was measured for.
+    script: str
+    target: str
+    #: Infinite for a trial that failed; `failure` is then its cause.
+    seconds: float
+    failure: str
+    packed_trace: bytes
+    #: Where it stands in the design space, if a search found it.
+    sketch: str
+    packed_decisions: str
+    #: The structural key of the scheduled kernel, by which a search avoids repeating it.
+    fingerprint: str
+    #: Whether it lost to another record when a search compared its leaders.
+    beaten: bool
+    uid: str
+
+    @property
+    def trace(self) -> Trace:
+        return unpack_trace(self.packed_trace)
+
+    @property
+    def kernel(self) -> Kernel:
+        return _parsed(self.script)
+
+    @property
+    def decisions(self) -> dict[str, int | str]:
+        try:
+            decisions = json.loads(self.packed_decisions)
+        except ValueError:
+            return {}
+        return decisions if isinstance(decisions, dict) else {}
+
+    def schedule(self, kernel: Kernel | None = None) -> Schedule:
+        """The record replayed on its kernel, or on one that differs only in its names."""
+        if kernel is not None and _script(kernel) == self.script:
+            return replayed(kernel, self.trace)
+        return replayed(kernel or self.kernel, self.trace, self.kernel)
+
+    def __repr__(self) -> str:
+        return f"<record of {self.failure or f'{self.seconds:.3g} s'} on {self.target}>"
+
+
+class Workload(NamedTuple):
+    """What a database holds for one kernel on one target."""
+
+    name: str
+    key: str
+    target: str
+    records: int
+    best_seconds: float | None
+    script: str
+
+
+class Database:
+    """Tuning records in a SQLite file, which several processes can use at once.
+
+    The file is made by the first commit. With no path, it is the one in the user's cache folder.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise ArgumentError(f"A database is a path or a wb.Database, not {path!r}.")
+        self.path = Path(cache_folder() / "tuning.db" if path is None else path)
+        self.path = self.path.expanduser().absolute()
+        self._store = Store(self.path)
+        self._store.read("SELECT 1")
+
+    def __repr__(self) -> str:
+        return f"Database({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Database, (self.path,)
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        """The number of records that have a time."""
+        rows = self._store.read("SELECT count(seconds) FROM records")
+        return int(rows[0][0]) if rows else 0
+
+    def close(self) -> None:
+        """Let go of the file. Any later use opens it again."""
+        self._store.close()
+
+    def commit(
+        self, kernel: object, trace: Trace | Schedule, seconds: float, target: Target | str = "cpu"
+    ) -> None:
+        """Store that a trace of an unscheduled kernel ran in so many seconds."""
+        target = as_target(target)
+        trace = trace.trace if isinstance(trace, Schedule) else trace
+        if not isinstance(trace, Trace):
+            raise ArgumentError(f"trace must be a wb.Trace, such as sch.trace, not {trace!r}.")
+        if not _is_time(seconds):
+            raise ArgumentError(f"seconds must be a positive number, not {seconds!r}.")
+        if target.kind == "emulator":
+            raise ArgumentError("The emulator gives estimates, which are never stored as times.")
+        self.add_trial(as_kernel(kernel), target, pack_trace(trace), float(seconds))
+
+    def records(
+        self, kernel: object, target: Target | str = "cpu", limit: int | None = None
+    ) -> list[Record]:
+        """The records of a kernel, or of any that differs only in its names, fastest first."""
+        return self._select(
+            as_kernel(kernel), as_target(target), "AND seconds NOT NULL", "seconds", limit
+        )
+
+    def best(self, kernel: object, target: Target | str = "cpu") -> Schedule | None:
+        """The best stored schedule that replays and is valid, if there is one."""
+        kernel, target = as_kernel(kernel), as_target(target)
+        problems = []
+        found = None
+        for record in self.leaders(kernel, target, REPLAY_ATTEMPTS):
+            try:
+                found = checked_schedule(record, kernel, target)
+                break
+            except Error as error:
+                problems.append(first_line(error))
+        if problems:
+            logger.warning(
+                "%s: skipped %d stored traces that do not replay. For example: %s",
+                kernel.name,
+                len(problems),
+                problems[0],
+            )
+        return found
+
+    def workloads(self) -> list[Workload]:
+        """A summary, with one entry for each kernel and target."""
+        rows = self._store.read(
+            "SELECT name, workload, target, count(seconds), min(seconds), script FROM kernels "
+            "JOIN records ON kernel = kernels.id GROUP BY workload, target ORDER BY name, target"
+        )
+        return [Workload(*row) for row in rows]
+
+    def merge(self, other: Database | str | os.PathLike[str]) -> int:
+        """Add the records of another database that this one lacks, and give their number."""
+        source = as_database(other)
+        if not source.path.exists():
+            raise DatabaseError(f"There is no tuning database at {source.path}.")
+        return self._add_all(list(source._everything()))
+
+    def export_jsonl(self, path: str | os.PathLike[str]) -> int:
+        """Write each record as one line of JSON, and give their number."""
+        path = Path(path)
+        if path.exists() and self.path.exists() and path.samefile(self.path):
+            raise DatabaseError(f"{path} is the database itself; export to another file.")
+        lines = [json.dumps(_as_json(record)) + "\n" for record in self._everything()]
+        try:
+            path.write_text("".join(lines), encoding="utf-8")
+        except OSError as error:
+            raise DatabaseError(f"Cannot write {path}: {error.strerror}.") from None
+        return len(lines)
+
+    def import_jsonl(self, path: str | os.PathLike[str]) -> int:
+        """Add the new records of an export, and give their number. One bad line adds none."""
+        try:
+            lines = Path(path).read_bytes().splitlines()
+        except OSError as error:
+            raise DatabaseError(f"Cannot read {path}: {error.strerror}.") from None
+        records = []
+        for number, line in enumerate(lines, 1):
+            try:
+                records += [_from_json(json.loads(line))] if line.strip() else []
+            except (ValueError, RecursionError, Error) as error:
+                raise DatabaseError(
+                    f"{path}, line {number}: {first_line(error)}. Nothing was imported."
+                ) from None
+        return self._add_all(records)
+
+    # What follows is the tuner's side.
+
+    def prepare_to_write(self) -> None:
+        self._store.prepare_to_write()
+
+    def checkpoint(self) -> None:
+        self._store.checkpoint()
+
+    def add_trial(
+        self,
+        kernel: Kernel,
+        target: Target,
+        packed_trace: bytes,
+        seconds: float,
+        failure: str = "",
+        sketch: str = "",
+        decisions: Mapping[str, int | str] | None = None,
+        fingerprint: str = "",
+    ) -> str:
+        """Store one trial, which may have failed, and give its uid."""
+        packed = json.dumps(dict(decisions or {}), separators=(",", ":"), default=int)
+        record = Record(
+            _script(kernel), target_key(target), seconds, failure, packed_trace,
+            sketch, packed, fingerprint, False, uuid.uuid4().hex,
+        )  # fmt: skip
+        with self._store.transaction() as connection:
+            _insert(connection, _kernel_id(connection, record.script, kernel), record)
+        return record.uid
+
+    def trials(self, kernel: Kernel, target: Target) -> list[Record]:
+        """Every trial of a kernel: the most trusted first, and failed ones last."""
+        return self._select(kernel, target, "", "seconds IS NULL, beaten, seconds", None)
+
+    def leaders(self, kernel: Kernel, target: Target, limit: int) -> list[Record]:
+        return self._select(kernel, target, "AND seconds NOT NULL", "beaten, seconds", limit)
+
+    def relatives(self, kernel: Kernel, target: Target) -> list[Kernel]:
+        """Other sizes of a kernel that have records for a target."""
+        rows = self._store.read(
+            "SELECT script FROM kernels WHERE family = ? AND workload != ? AND EXISTS "
+            "(SELECT 1 FROM records WHERE kernel = kernels.id AND target = ? AND seconds NOT NULL) "
+            "GROUP BY workload ORDER BY id DESC LIMIT 64",
+            family_key(kernel),
+            structural_key(kernel),
+            target_key(target),
+        )
+        found = []
+        for (script,) in rows:
+            try:
+                found.append(_parsed(script))
+            except ParseError:
+                continue  # Stored by a release with a wider language.
+        return found
+
+    def settle(self, winner: str, times: Mapping[str, float], losers: Iterable[str]) -> None:
+        """Keep the outcome of a final comparison, so that no lucky timing outranks its winner."""
+        with self._store.transaction() as connection:
+            connection.executemany(
+                "UPDATE records SET seconds = ? WHERE uid = ?",
+                [(seconds, uid) for uid, seconds in times.items()],
+            )
+            connection.executemany(
+                "UPDATE records SET beaten = ? WHERE uid = ?",
+                [*((1, uid) for uid in losers), (0, winner)],
+            )
+
+    def _select(
+        self, kernel: Kernel, target: Target, condition: str, order: str, limit: int | None
+    ) -> list[Record]:
+        query = "SELECT id, script FROM kernels WHERE workload = ?"
+        scripts = dict(self._store.read(query, structural_key(kernel)))
+        if not scripts:
+            return []
+        rows = self._store.read(
+            f"SELECT kernel, {_COLUMNS} FROM records WHERE kernel IN "
+            f"({', '.join('?' * len(scripts))}) AND target = ? {condition} ORDER BY {order} LIMIT ?",
+            *scripts,
+            target_key(target),
+            -1 if limit is None else limit,
+        )
+        return [Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:]) for row in rows]
+
+    def _everything(self) -> Iterator[Record]:
+        rows = self._store.read(f"SELECT kernel, {_COLUMNS} FROM records ORDER BY id")
+        scripts = dict(self._store.read("SELECT id, script FROM kernels"))
+        return (Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:]) for row in rows)
+
+    def _add_all(self, records: list[Record]) -> int:
+        kernels = {script: _parsed(script) for script in {record.script for record in records}}
+        with self._store.transaction() as connection:
+            ids = {text: _kernel_id(connection, text, kernel) for text, kernel in kernels.items()}
+            return sum(_insert(connection, ids[record.script], record) for record in records)
+
+
+def _kernel_id(connection: sqlite3.Connection, script: str, kernel: Kernel) -> int:
+    if row := connection.execute("SELECT id FROM kernels WHERE script = ?", (script,)).fetchone():
+        return int(row[0])
+    name = kernel.name.encode(errors="replace").decode()
+    values = (structural_key(kernel), family_key(kernel), name, script)
+    return (
+        connection.execute("INSERT INTO kernels VALUES (NULL, ?, ?, ?, ?)", values).lastrowid or 0
+    )
+
+
+def _insert(connection: sqlite3.Connection, kernel_id: int, record: Record) -> int:
+    seconds = None if record.failure else record.seconds
+    return connection.execute(
+        f"INSERT OR IGNORE INTO records (kernel, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (kernel_id, record.target, seconds, *record[3:]),
+    ).rowcount
+
+
+def _is_time(value: Any) -> bool:
+    return (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and 0 < float(value) < math.inf
+    )
+
+
+def _as_json(record: Record) -> dict[str, Any]:
+    return {
+        "format": EXPORT_FORMAT,
+        "version": EXPORT_VERSION,
+        "uid": record.uid,
+        "target": record.target,
+        "seconds": None if record.failure else record.seconds,
+        "failure": record.failure,
+        "beaten": bool(record.beaten),
+        "sketch": record.sketch,
+        "decisions": record.decisions,
+        "fingerprint": record.fingerprint,
+        "kernel": record.script,
+        "trace": record.trace.as_json(),
+    }
+
+
+def _from_json(data: Any) -> Record:
+    if not isinstance(data, dict) or data.get("format") != EXPORT_FORMAT:
+        raise ValueError("this is not an exported tuning record")
+    if data.get("version") != EXPORT_VERSION:
+        raise ValueError(
+            f"the record has format version {data.get('version')}, and this release reads "
+            f"version {EXPORT_VERSION}; upgrade loop-workbench"
+        )
+    for name in ("uid", "target", "failure", "sketch", "fingerprint", "kernel"):
+        if not isinstance(data.get(name), str):
+            raise ValueError(f'"{name}" must be a string')
+        data[name].encode()
+    if not data["failure"] and not _is_time(data.get("seconds")):
+        raise ValueError('"seconds" must be a positive number')
+    _parsed(data["kernel"])
+    return Record(
+        data["kernel"],
+        data["target"],
+        math.inf if data["failure"] else float(data["seconds"]),
+        data["failure"],
+        pack_trace(Trace.from_json(data.get("trace"))),
+        data["sketch"],
+        json.dumps(data.get("decisions", {}), separators=(",", ":")),
+        data["fingerprint"],
+        bool(data.get("beaten")),
+        data["uid"],
+    )
+
+
+def first_line(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:300].rstrip(".")
+    return text if isinstance(error, Error | ValueError) else f"{type(error).__name__}: {text}"
+
+
+def checked_schedule(record: Record, kernel: Kernel, target: Target) -> Schedule:
+    """A record replayed, if that gives a kernel that is valid on the target."""
+    try:
+        sch = record.schedule(kernel)
+    except (IndexError, KeyError, TypeError) as error:
+        raise ScheduleError(first_line(error), action="replay the trace") from error
+    if target.is_gpu:
+        postprocess(sch.copy(), target)
+    elif violation := verify(working_kernel(sch)):
+        raise RejectedError("verify", violation.reason)
+    return sch
+
+
+def as_database(database: Database | str | os.PathLike[str] | None) -> Database:
+    return database if isinstance(database, Database) else Database(database)
+
+
+def best_schedule(
+    kernel: Kernel,
+    target: Target | str = "cpu",
+    database: Database | str | os.PathLike[str] | None = None,
+) -> Schedule:
+    """The best stored schedule that replays, else the default one. It never creates the file."""
+    return as_database(database).best(kernel, target) or default_schedule(kernel, target)

@@ -1,0 +1,189 @@
+"""The SQLite file behind a `Database`: its format, and opening it without harming it."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from workbench.errors import Error
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"LpWb")
+#: How long to wait for another process that is writing.
+BUSY_SECONDS = 30.0
+#: A file up to this size is checked in full when opened, and a larger one before the first write.
+QUICK_CHECK_BYTES = 8 << 20
+
+_MAGIC = b"SQLite format 3\0"
+_SCHEMA = (
+    """CREATE TABLE kernels (
+        id INTEGER PRIMARY KEY,
+        workload TEXT NOT NULL,
+        family TEXT NOT NULL,
+        name TEXT NOT NULL,
+        script TEXT NOT NULL UNIQUE)""",
+    """CREATE TABLE records (
+        id INTEGER PRIMARY KEY,
+        kernel INTEGER NOT NULL REFERENCES kernels,
+        target TEXT NOT NULL,
+        seconds REAL,
+        failure TEXT NOT NULL,
+        trace BLOB NOT NULL,
+        sketch TEXT NOT NULL,
+        decisions TEXT NOT NULL,
+        fingerprint TEXT NOT NULL,
+        beaten INTEGER NOT NULL,
+        uid TEXT NOT NULL UNIQUE)""",
+    "CREATE INDEX kernels_by_workload ON kernels (workload)",
+    "CREATE INDEX kernels_by_family ON kernels (family)",
+    "CREATE INDEX records_by_speed ON records (kernel, target, seconds, beaten)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class DatabaseError(Error):
+    """A tuning database, or an export of one, that cannot be read or written."""
+
+
+class Store:
+    """One connection, which threads share. The file is made by the first write."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: sqlite3.Connection | None = None
+        self._is_writable = False
+        self._lock = threading.RLock()
+
+    def _error(self, problem: str) -> DatabaseError:
+        return DatabaseError(
+            f"The tuning database {self.path} {problem}. It has been left untouched."
+        )
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.OperationalError, OSError) as error:
+                self.close()
+                raise self._error(f"cannot be used ({error})") from None
+            except sqlite3.DatabaseError as error:
+                self.close()
+                raise self._error(f"is damaged ({error}); move it away to start afresh") from None
+            except DatabaseError:
+                self.close()
+                raise
+
+    def _check_identity(self, application: int, version: int) -> None:
+        if application != APPLICATION_ID:
+            raise self._error("is a SQLite file of another program; choose another path")
+        if version != FORMAT_VERSION:
+            raise self._error(
+                f"has format version {version}, and this release reads version "
+                f"{FORMAT_VERSION}; upgrade loop-workbench"
+            )
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = sqlite3.connect(
+                self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            weakref.finalize(self, self._connection.close)
+            try:
+                if self._has_tables(self._connection):
+                    if self.path.stat().st_size <= QUICK_CHECK_BYTES:
+                        self._check_pages(self._connection)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+                    raise
+                raise self._error("is damaged, or is another kind of file") from None
+        return self._connection
+
+    def _has_tables(self, connection: sqlite3.Connection) -> bool:
+        """Whether the file is set up. Raises if that was by someone else."""
+        tables, application, version = connection.execute(
+            "SELECT (SELECT count(*) FROM sqlite_master), application_id, user_version "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables or application or version:
+            self._check_identity(application, version)
+        return bool(tables)
+
+    @staticmethod
+    def _check_pages(connection: sqlite3.Connection) -> None:
+        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+
+    def _exists(self) -> bool:
+        if self._connection is not None:
+            return True
+        if self.path.is_dir():
+            raise self._error("is a folder; name a file")
+        size = self.path.stat().st_size if self.path.exists() else 0
+        if 0 < size < len(_MAGIC):  # SQLite would take a file of one byte for an empty one.
+            raise self._error("is damaged, or is another kind of file")
+        return size > 0
+
+    def read(self, query: str, *values: object) -> list[tuple]:  # type: ignore[type-arg]
+        """The rows of a query. A file that is not there yet has none."""
+        with self._guarded():
+            if not self._exists() or not self._has_tables(connection := self._connect()):
+                return []
+            return connection.execute(query, values).fetchall()
+
+    def prepare_to_write(self) -> sqlite3.Connection:
+        with self._guarded():
+            if not self._exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            connection = self._connect()
+            if not self._is_writable:
+                self._check_pages(connection)
+                self._use_log(connection)
+                connection.execute("BEGIN IMMEDIATE")
+                with connection:
+                    for statement in () if self._has_tables(connection) else _SCHEMA:
+                        connection.execute(statement)
+                self._is_writable = True
+            return connection
+
+    @staticmethod
+    def _use_log(connection: sqlite3.Connection) -> None:
+        """With a write-ahead log, a commit survives a kill with no wait for the disk."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                # SQLite does not wait here when two processes create the file at once.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+        connection.execute("PRAGMA synchronous = NORMAL")
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._guarded():
+            connection = self.prepare_to_write()
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield connection
+
+    def checkpoint(self) -> None:
+        """Move what is in the log into the file, so that a copy of the file alone is complete."""
+        with self._guarded():
+            if self._connection is not None and self._is_writable:
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+            self._connection, self._is_writable = None, False
