@@ -1,0 +1,122 @@
+"""`workbench lab`: copy the lessons to a working folder, and open JupyterLab on the tour."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from workbench.errors import ArgumentError, Error
+
+DEFAULT_FOLDER = "workbench-lessons"
+TOUR = "01-tour.ipynb"
+#: Holds a digest of each lesson as it was copied, which tells an old lesson from an edited one.
+_LEDGER = ".lessons.json"
+_LEDGER_VERSION = 1
+
+
+def add_command(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "lab",
+        help="open JupyterLab on the lessons",
+        description="Copy the lessons to a folder and open JupyterLab on the tour. "
+        "A lesson that you have changed is never overwritten.",
+        epilog="Options for JupyterLab go after the folder and --, as in: "
+        "workbench lab course -- --ip=127.0.0.1",
+    )
+    parser.add_argument(
+        "folder", nargs="?", default=DEFAULT_FOLDER, help="where to work (default: %(default)s)"
+    )
+    parser.add_argument("jupyter_options", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--port", type=int, help="the port to listen on")
+    parser.add_argument("--allow-root", action="store_true", help="run as root, as in a container")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder, options = arguments.folder, list(arguments.jupyter_options)
+    if folder.startswith("--"):
+        folder, options = DEFAULT_FOLDER, [folder, *options]
+    if arguments.copy_only:
+        _copy_and_report(Path(folder))
+        return 0
+    options += ["--no-browser"] * arguments.no_browser + ["--allow-root"] * arguments.allow_root
+    options += [] if arguments.port is None else [f"--port={arguments.port}"]
+    launch(folder, options)
+
+
+def launch(folder: str, options: Sequence[str] = ()) -> NoReturn:
+    """Become JupyterLab, so that Ctrl-C and other signals reach it directly."""
+    place = Path(folder).expanduser().resolve()
+    _copy_and_report(place)
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        f"--ServerApp.root_dir={place}",
+        f"--LabApp.default_url=/lab/tree/{TOUR}",
+        *options,
+    ]
+    sys.stdout.flush()
+    os.chdir(place)
+    os.execv(sys.executable, command)
+
+
+def lessons_folder() -> Path:
+    """Where the originals are: in the installed package, or else in the checkout."""
+    package = Path(__file__).parents[1]
+    for folder in (package / "lessons", package.parent / "notebooks"):
+        if folder.is_dir():
+            return folder
+    raise Error("This installation has no lessons. Install the package again.")
+
+
+def copy_lessons(folder: str | Path) -> list[str]:
+    """Bring the lessons in `folder` up to date, and give the names of those written.
+
+    A file is replaced only if it is, byte for byte, what an earlier call wrote.
+    """
+    folder = Path(folder).expanduser()
+    written = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        ledger = _read_ledger(folder)
+        for original in sorted(lessons_folder().glob("*.ipynb")):
+            copy, content = folder / original.name, original.read_bytes()
+            if os.path.lexists(copy):
+                present = _digest(copy.read_bytes()) if copy.is_file() else ""
+                if present != ledger.get(copy.name) or present == _digest(content):
+                    continue
+            copy.write_bytes(content)
+            ledger[copy.name] = _digest(content)
+            written.append(copy.name)
+        if written:
+            (folder / _LEDGER).write_text(json.dumps({"version": _LEDGER_VERSION, "files": ledger}))
+    except OSError as error:
+        raise ArgumentError(f"Cannot copy the lessons to {folder}: {error.strerror}.") from None
+    return written
+
+
+def _copy_and_report(folder: Path) -> None:
+    count = len(copy_lessons(folder))
+    print(f"The lessons are in {folder} ({count} copied; your changes are kept).")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read_ledger(folder: Path) -> dict[str, str]:
+    """With no ledger that can be read, every lesson that is there counts as edited."""
+    try:
+        stored = json.loads((folder / _LEDGER).read_text())
+        return dict(stored["files"]) if stored["version"] == _LEDGER_VERSION else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
