@@ -1,0 +1,315 @@
+"""The ready kernels. Each takes its inputs first and its output last."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from workbench.errors import ArgumentError
+from workbench.ir.dtypes import ALL, DType, f32, find_dtype, i64
+from workbench.ir.program import Kernel
+from workbench.ops import linear, movement, statistics, tensor
+from workbench.ops.draft import Draft
+from workbench.ops.linear import Window
+from workbench.ops.tensor import Shape, Tensor, activated, apply, axes_of, axis_of, cast, wide
+
+#: One number for every axis, or a number for each.
+Sizes: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
+
+
+def _dtype(spelling: Any, needs_float: bool = False) -> DType:
+    choices = [each for each in ALL if each.is_float or not needs_float]
+    found = None if spelling is None else find_dtype(spelling)
+    if found is None or found not in choices:
+        listed = ", ".join(map(str, choices))
+        raise ArgumentError(f"This operator's dtype is one of {listed}, not {spelling!r}.")
+    return found
+
+
+def _sizes(given: Any, rank: int | None = None) -> Shape:
+    items = list(given) if isinstance(given, tuple | list) else [given] * (rank or 1)
+    if not all(isinstance(each, numbers.Integral) and int(each) >= 0 for each in items):
+        raise ArgumentError(f"Sizes are whole numbers that are not negative, not {given!r}.")
+    if rank is not None and len(items) != rank:
+        raise ArgumentError(f"Expected one number or {rank} of them, not {given!r}.")
+    return tuple(map(int, items))
+
+
+def _start(shape: Sizes, dtype: Any, needs_float: bool = False) -> tuple[Draft, Tensor]:
+    draft = Draft()
+    return draft, draft.input("X", _sizes(shape), _dtype(dtype, needs_float))
+
+
+def _finish(draft: Draft, name: str, result: Tensor, dtype: DType, output: str = "Y") -> Kernel:
+    draft.output(output, cast(result, dtype))
+    return draft.kernel(name)
+
+
+def matmul(
+    m: int,
+    n: int,
+    k: int,
+    dtype: Any = f32,
+    *,
+    batch: Sizes = (),
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out_dtype: Any = None,
+    bias: bool = False,
+    activation: str | None = None,
+) -> Kernel:
+    """`C[m, n] = A[m, k] @ B[k, n]`, with `batch` axes before those of each.
+
+    The parameters are A, B, `bias[n]` if asked for, and C. A transposed operand has its last two
+    axes swapped. The sum is taken in `out_dtype`, but in f32 where that is f16.
+    """
+    draft, dtype, lead = Draft(), _dtype(dtype), _sizes(batch)
+    out_dtype = _dtype(out_dtype or dtype)
+
+    def operand(name: str, shape: Shape, is_transposed: bool) -> Tensor:
+        given = draft.input(name, lead + (shape[::-1] if is_transposed else shape), dtype)
+        swap = (*range(len(lead)), len(lead) + 1, len(lead))
+        return tensor.transpose(given, swap) if is_transposed else given
+
+    a, b = operand("A", _sizes((m, k)), transpose_a), operand("B", _sizes((k, n)), transpose_b)
+    result = linear.matmul(draft, a, b, wide(out_dtype))
+    if bias:
+        result = apply("{0} + {1}", result, draft.input("bias", (n,), out_dtype))
+    return _finish(draft, "matmul", activated(result, activation), out_dtype, "C")
+
+
+def _window(
+    rank: int, size: Sizes, stride: Sizes, padding: Padding, dilation: Sizes, layout: str
+) -> Window:
+    space = "DHW"[-rank:]
+    if layout not in (f"NC{space}", f"N{space}C"):
+        raise ArgumentError(f'The layout is "NC{space}" or "N{space}C", not {layout!r}.')
+    sides = padding if isinstance(padding, Sequence) else [padding] * rank
+    pads = tuple((pair[0], pair[1]) for pair in (_sizes(each, 2) for each in sides))
+    return Window(
+        _sizes(size, rank), _sizes(stride, rank), pads, _sizes(dilation, rank), layout[-1] == "C"
+    )
+
+
+def conv(
+    shape: Sequence[int],
+    out_channels: int,
+    kernel: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    dtype: Any = f32,
+    *,
+    layout: str | None = None,
+    transposed: bool = False,
+    output_padding: Sizes = 0,
+    out_dtype: Any = None,
+    bias: bool = False,
+    activation: str | None = None,
+) -> Kernel:
+    """A convolution in 1, 2 or 3 dimensions of an input X that has the given shape.
+
+    The parameters are X, W, `bias[out_channels]` if asked for, and Y. Channels come first by
+    default, and W is `[out_channels, channels / groups, *kernel]`. With a layout such as "NHWC",
+    W is `[*kernel, channels / groups, out_channels]`. If `transposed`, W is
+    `[channels, out_channels / groups, *kernel]` in either layout.
+    """
+    draft, x = _start(shape, dtype)
+    rank = x.rank - 2
+    if not 1 <= rank <= 3:
+        raise ArgumentError(f"A convolution's input has 3 to 5 axes, not the shape {x.shape}.")
+    out_dtype = _dtype(out_dtype or x.dtype)
+    window = _window(rank, kernel, stride, padding, dilation, layout or f"NC{'DHW'[-rank:]}")
+    channels = window.split(x.shape)[2][0]
+    out_channels, groups = _sizes((out_channels, groups))
+    if not groups or channels % groups or out_channels % groups:
+        raise ArgumentError(f"groups={groups} must divide {channels} and {out_channels} channels.")
+    if transposed:
+        w = draft.input("W", (channels, out_channels // groups, *window.size), x.dtype)
+        extra = _sizes(output_padding, rank)
+        pads = tuple((a, b - more) for (a, b), more in zip(window.pads, extra, strict=True))
+        window = Window(window.size, window.strides, pads, window.dilations, window.channels_last)
+        w, (x, window) = linear.flipped_weights(w, groups), linear.spread_out(x, window)
+    elif window.channels_last:
+        w = draft.input("W", (*window.size, channels // groups, out_channels), x.dtype)
+        w = tensor.transpose(w, (rank + 1, rank, *range(rank)))
+    else:
+        w = draft.input("W", (out_channels, channels // groups, *window.size), x.dtype)
+    result = linear.convolution(draft, x, w, window, groups, wide(out_dtype))
+    if bias:
+        given = draft.input("bias", (out_channels,), out_dtype)
+        spread = tensor.reshape(given, window.join(1, (1,) * rank, out_channels))
+        result = apply("{0} + {1}", result, spread)
+    name = f"conv{rank}d{'_transpose' * transposed}"
+    return _finish(draft, name, activated(result, activation), out_dtype)
+
+
+def _image(n: int, c: int, space: Sequence[int], options: dict[str, Any]) -> Shape:
+    return (n, *space, c) if str(options.get("layout")).endswith("C") else (n, c, *space)
+
+
+def conv1d(n: int, c: int, w: int, out_channels: int, *args: Any, **options: Any) -> Kernel:
+    """`conv` of `n` signals of `c` channels. Further arguments, from `kernel` on, are its."""
+    return conv(_image(n, c, (w,), options), out_channels, *args, **options)
+
+
+def conv2d(n: int, c: int, h: int, w: int, out_channels: int, *args: Any, **options: Any) -> Kernel:
+    """`conv` of `n` images of `c` channels. Further arguments, from `kernel` on, are its."""
+    return conv(_image(n, c, (h, w), options), out_channels, *args, **options)
+
+
+def conv3d(
+    n: int, c: int, d: int, h: int, w: int, out_channels: int, *args: Any, **options: Any
+) -> Kernel:
+    """`conv` of `n` volumes of `c` channels. Further arguments, from `kernel` on, are its."""
+    return conv(_image(n, c, (d, h, w), options), out_channels, *args, **options)
+
+
+def conv2d_transpose(
+    n: int, c: int, h: int, w: int, out_channels: int, *args: Any, **options: Any
+) -> Kernel:
+    """`conv2d` with `transposed=True`."""
+    return conv2d(n, c, h, w, out_channels, *args, transposed=True, **options)
+
+
+def _pool_window(
+    x: Tensor, kernel: Sizes, stride: Sizes | None, padding: Padding, layout: str | None
+) -> Window:
+    rank = x.rank - 2
+    if not 1 <= rank <= 3:
+        raise ArgumentError(f"A pooling's input has 3 to 5 axes, not the shape {x.shape}.")
+    stride = kernel if stride is None else stride
+    return _window(rank, kernel, stride, padding, 1, layout or f"NC{'DHW'[-rank:]}")
+
+
+def max_pool(
+    shape: Sequence[int],
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dtype: Any = f32,
+    *,
+    layout: str | None = None,
+) -> Kernel:
+    """The greatest element of each window. The stride is the window's size by default."""
+    draft, x = _start(shape, dtype)
+    window = _pool_window(x, kernel, stride, padding, layout)
+    return _finish(draft, "max_pool", statistics.max_pool(draft, x, window), x.dtype)
+
+
+def avg_pool(
+    shape: Sequence[int],
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dtype: Any = f32,
+    *,
+    layout: str | None = None,
+    count_padding: bool = False,
+) -> Kernel:
+    """The mean of each window. The stride is the window's size by default."""
+    draft, x = _start(shape, dtype, True)
+    window = _pool_window(x, kernel, stride, padding, layout)
+    counted = window.pads if count_padding else [(0, 0)] * len(window.pads)
+    return _finish(draft, "avg_pool", statistics.average_pool(draft, x, window, counted), x.dtype)
+
+
+def softmax(shape: Sizes, axis: int = -1, dtype: Any = f32, *, log: bool = False) -> Kernel:
+    """Softmax along an axis, or with `log` its logarithm. Large values and -inf are safe."""
+    draft, x = _start(shape, dtype, True)
+    result = statistics.softmax(draft, x, [axis_of(axis, x.rank)], log)
+    return _finish(draft, "log_softmax" if log else "softmax", result, x.dtype)
+
+
+def layer_norm(shape: Sizes, axis: int = -1, dtype: Any = f32, *, epsilon: float = 1e-5) -> Kernel:
+    """Normalise over the axes from `axis` on. The parameters are X, gamma, beta and Y."""
+    draft, x = _start(shape, dtype, True)
+    first = axis_of(axis, x.rank)
+    gamma, beta = (draft.input(name, x.shape[first:], x.dtype) for name in ("gamma", "beta"))
+    normal = statistics.standardised(draft, x, range(first, x.rank), epsilon)
+    return _finish(draft, "layer_norm", apply("{0} * {1} + {2}", normal, gamma, beta), x.dtype)
+
+
+def rms_norm(shape: Sizes, axis: int = -1, dtype: Any = f32, *, epsilon: float = 1e-5) -> Kernel:
+    """Divide by the root mean square over the axes from `axis` on. Takes X, gamma and Y."""
+    draft, x = _start(shape, dtype, True)
+    first = axis_of(axis, x.rank)
+    gamma = draft.input("gamma", x.shape[first:], x.dtype)
+    normal = statistics.standardised(draft, x, range(first, x.rank), epsilon, centre=False)
+    return _finish(draft, "rms_norm", apply("{0} * {1}", normal, gamma), x.dtype)
+
+
+def reduce(
+    shape: Sizes, axis: Sizes | None = -1, dtype: Any = f32, *, combiner: str = "sum"
+) -> Kernel:
+    """The "sum", "prod", "max", "min" or "mean" over some axes, or with None over all."""
+    draft, x = _start(shape, dtype, combiner == "mean")
+    axes = axes_of(axis, x.rank)
+    if combiner == "mean":
+        result = statistics.mean(draft, "T", x, axes)
+    elif combiner in ("sum", "prod", "max", "min"):
+        result = statistics.reduced(draft, "T", combiner, x, axes)
+    else:
+        raise ArgumentError(f"The combiner is sum, prod, max, min or mean, not {combiner!r}.")
+    return _finish(draft, f"reduce_{combiner}", result, x.dtype)
+
+
+def reduce_sum(shape: Sizes, axis: Sizes | None = -1, dtype: Any = f32) -> Kernel:
+    """The sum over some axes, or with None over all. f16 values are added in f32."""
+    return reduce(shape, axis, dtype)
+
+
+def argmax(shape: Sizes, axis: int = -1, dtype: Any = f32) -> Kernel:
+    """The first position of the greatest element along an axis, as i64."""
+    draft, x = _start(shape, dtype)
+    place = statistics.position_of(draft, "max", x, axis_of(axis, x.rank))
+    return _finish(draft, "argmax", place, i64)
+
+
+def activation(name: str, shape: Sizes, dtype: Any = f32) -> Kernel:
+    """One of "relu", "sigmoid", "tanh", "silu", "gelu" and "gelu_tanh", on every element."""
+    draft, x = _start(shape, dtype, name != "relu")
+    return _finish(draft, name, activated(tensor.widened(x), name), x.dtype)
+
+
+def relu(shape: Sizes, dtype: Any = f32) -> Kernel:
+    """`max(X, 0)`."""
+    return activation("relu", shape, dtype)
+
+
+def gelu(shape: Sizes, dtype: Any = f32, *, approximate: bool = False) -> Kernel:
+    """GELU, through erf, or through tanh if `approximate`."""
+    return activation("gelu_tanh" if approximate else "gelu", shape, dtype)
+
+
+def add(shape: Sizes, other: Sizes | None = None, dtype: Any = f32) -> Kernel:
+    """`C = A + B`, where B has the shape `other`, if given, and the two broadcast."""
+    draft, dtype = Draft(), _dtype(dtype)
+    a = draft.input("A", _sizes(shape), dtype)
+    b = draft.input("B", _sizes(shape if other is None else other), dtype)
+    return _finish(draft, "add", apply("{0} + {1}", a, b), dtype, "C")
+
+
+def transpose(shape: Sizes, axes: Sequence[int] | None = None, dtype: Any = f32) -> Kernel:
+    """X with its axes in another order: reversed, by default."""
+    draft, x = _start(shape, dtype)
+    order = range(x.rank)[::-1] if axes is None else [axis_of(axis, x.rank) for axis in axes]
+    return _finish(draft, "transpose", tensor.transpose(x, order), x.dtype)
+
+
+def concat(shapes: Sequence[Sizes], axis: int = 0, dtype: Any = f32) -> Kernel:
+    """Inputs of the given shapes, joined along an axis."""
+    draft, dtype = Draft(), _dtype(dtype)
+    parts = [draft.input(f"X{n}", _sizes(shape), dtype) for n, shape in enumerate(shapes)]
+    return _finish(draft, "concat", movement.concatenated(draft, parts, axis), dtype)
+
+
+def gather(shape: Sizes, indices: Sizes, axis: int = 0, dtype: Any = f32) -> Kernel:
+    """`np.take(X, I, axis)`, for i64 indices I of the shape `indices`."""
+    draft, x = _start(shape, dtype)
+    chosen = draft.input("I", _sizes(indices), i64)
+    result = movement.taken(draft, x, chosen, axis_of(axis, x.rank))
+    return _finish(draft, "gather", result, x.dtype)
