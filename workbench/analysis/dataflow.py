@@ -207,11 +207,12 @@ class _Flow:
                 touches = point.touches(use.access, self.element)
                 label = f"B{numbers[use.block.name]}_{use.access.step}"
                 identity = label + self.tuple(self.iterators(point, use))
-                self.writes |= presburger.make_map(instance, self.tuple(self.element), touches)
-                self.times |= presburger.make_map(
-                    instance, self.clock(point, use, 1), point.ranges()
-                )
-                self.identities |= presburger.make_map(instance, identity, point.ranges())
+                element, clock = self.tuple(self.element), self.clock(point, use, 1)
+                ranges = point.ranges()
+                self.writes = self.writes.union(presburger.make_map(instance, element, touches))
+                self.times = self.times.union(presburger.make_map(instance, clock, ranges))
+                named = presburger.make_map(instance, identity, ranges)
+                self.identities = self.identities.union(named)
 
     @staticmethod
     def tuple(names: list[str]) -> str:
@@ -250,10 +251,10 @@ class _Flow:
         result = None
         for instance, touches, clock, key in parts:
             reads = presburger.make_map(instance, element, touches)
-            times = self.times | presburger.make_map(instance, clock, touches)
+            times = self.times.union(presburger.make_map(instance, clock, touches))
             seen = presburger.last_writes(reads, self.writes, times)[0].reverse()
             found = seen.apply_range(self.identities).apply_domain(
                 presburger.make_map(instance, key, touches)
             )
-            result = found if result is None else result | found
+            result = found if result is None else result.union(found)
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.backends.llvm import elementary
 from workbench.backends.llvm.builder import Builder, Value, constant
-from workbench.ir.dtypes import DType, boolean, f16, f32, i32, i64
+from workbench.ir.dtypes import DType, boolean, f16, f32, f64, i32, i64
 from workbench.ir.operators import MATH
 
 _PLAIN = {"add": "add", "sub": "sub", "mul": "mul", "bitand": "and", "bitor": "or", "bitxor": "xor"}
@@ -19,18 +19,36 @@ _INSTRUCTIONS = {
 }
 
 
+def _rounded_to_odd(code: Builder, value: Value) -> Value:
+    """An `f64` as the `f32` that rounds to the same `f16`.
+
+    x86 has no direct conversion, and LLVM's helper for it is missing from many machines.
+    """
+    bits = code.convert("bitcast", value, i64)
+    dropped = (1 << 29) - 1
+    sticky = code.with_constant("add", code.with_constant("and", bits, dropped), dropped)
+    odd = code.with_constant("and", code.binary("or", bits, sticky), ~dropped)
+    return code.convert("fptrunc", code.convert("bitcast", odd, f64), f32)
+
+
 def cast(code: Builder, value: Value, dtype: DType) -> Value:
     source = value.dtype
     if source is dtype:
         return value
     if dtype is boolean:
         return code.with_constant("fcmp une" if source.is_float else "icmp ne", value, 0)
+    if source is f64 and dtype is f16:
+        return code.convert("fptrunc", _rounded_to_odd(code, value), f16)
     if source.is_float and dtype.is_float:
         return code.convert("fpext" if dtype.bits > source.bits else "fptrunc", value, dtype)
     if source.is_float:
         # As in C, a float out of range gives some integer; `freeze` keeps that from spreading.
+        value = cast(code, value, f32) if source is f16 else value
         wide = code.convert("fptosi", value, i64 if dtype is i64 else i32)
         return cast(code, wide._replace(name=code.let(f"freeze {wide}")), dtype)
+    if dtype is f16:
+        # Every integer that `f16` does not overflow on is exact in `f32`.
+        return cast(code, cast(code, value, f32), f16)
     if dtype.is_float:
         return code.convert("sitofp" if source.kind == "int" else "uitofp", value, dtype)
     if source is boolean or dtype.bits > source.bits:

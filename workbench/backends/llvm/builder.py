@@ -60,6 +60,8 @@ def constant_vector(values: Sequence[Any], dtype: DType) -> Value:
 class Builder:
     def __init__(self, declarations: set[str]) -> None:
         self.lines: list[str] = []
+        #: Lines for the very start of the function. They stand apart so that no other line moves.
+        self.allocas: list[str] = []
         self.declarations = declarations
         self.block = "entry"
         self._count = 0

@@ -84,7 +84,9 @@ class _Module:
 
     def define(self, header: str, code: Builder) -> None:
         self.definitions.append(
-            "\n".join([f"define {header} #0 {{", "entry:", *code.lines, "  ret void\n}\n"])
+            "\n".join(
+                [f"define {header} #0 {{", "entry:", *code.allocas, *code.lines, "  ret void\n}\n"]
+            )
         )
 
     def pointers(self, code: Builder, thread: str) -> str:
@@ -199,7 +201,7 @@ class _Body:
         module.define(f"internal void @{name}(ptr %frame, i64 %begin, i64 %end, i64 %thread)", task)
 
         frame = code.fresh("%frame")
-        code.lines.insert(0, f"  {frame} = alloca [{len(outer) + 2} x i64]")
+        code.allocas.append(f"  {frame} = alloca [{len(outer) + 2} x i64]")
         for n, word in enumerate(
             ["ptr %arguments", "ptr %context", *(f"i64 {x}" for x in outer.values())]
         ):

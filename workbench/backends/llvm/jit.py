@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import ctypes.util
+import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,6 +17,8 @@ from workbench.target import Processor, host_processor
 
 # llvmlite is not safe to enter from several threads.
 _lock = threading.RLock()
+#: What LLVM calls, unasked, to convert `f16` on a CPU that has no instruction for it.
+_HELPERS = re.compile(rb"__(?:extendhf[sd]f2|trunc[sd]fhf2|gnu_[fh]2[fh]_ieee)(?=\0)")
 
 
 @cache
@@ -37,29 +42,36 @@ def _new_machine(processor: Processor) -> Any:
 _machine = cache(_new_machine)
 
 
-def _prepared(text: str, processor: Processor) -> Any:
-    llvm, machine = _llvm(), _machine(processor)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    # The text is already in its final shape, so a full pipeline would cost time and gain nothing.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
-    return module
+@contextmanager
+def _prepared(text: str, processor: Processor) -> Iterator[Any]:
+    llvm = _llvm()
+    # The garbage collector might free a context before its module, which crashes.
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(processor)
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        # The text is in its final shape, so a full pipeline would cost time and gain nothing.
+        with (
+            llvm.create_pipeline_tuning_options(0) as options,
+            llvm.create_pass_builder(machine, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, builder)
+        yield module
 
 
 def compile_object(text: str, processor: Processor) -> bytes:
     """Position-independent object code for a module."""
-    with _lock:
-        return bytes(_machine(processor).emit_object(_prepared(text, processor)))
+    with _prepared(text, processor) as module:
+        return bytes(_machine(processor).emit_object(module))
 
 
 def compile_assembly(text: str, processor: Processor) -> str:
-    with _lock:
-        return str(_machine(processor).emit_assembly(_prepared(text, processor)))
+    with _prepared(text, processor) as module:
+        return str(_machine(processor).emit_assembly(module))
 
 
 class LoadedCode:
@@ -68,7 +80,7 @@ class LoadedCode:
     def __init__(self, code: bytes, needs: frozenset[str] = frozenset()) -> None:
         llvm = _llvm()
         with _lock:
-            for symbol in needs:
+            for symbol in needs | {name.decode() for name in _HELPERS.findall(code)}:
                 _provide(symbol)
             # An engine takes over the target machine that it is given.
             self._engine = llvm.create_mcjit_compiler(
@@ -94,7 +106,7 @@ def external_symbols(text: str) -> frozenset[str]:
 
 @cache
 def _libraries() -> list[ctypes.CDLL]:
-    names = [None, ctypes.util.find_library("m")]
+    names = [None, *map(ctypes.util.find_library, ("m", "gcc_s"))]
     return [ctypes.CDLL(name) for name in names]
 
 
