@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from workbench.analysis import presburger
 from workbench.analysis.accesses import (
@@ -20,6 +19,7 @@ from workbench.analysis.accesses import (
     without_unit_loops,
     writers,
 )
+from workbench.analysis.last_writes import sources
 from workbench.analysis.presburger import Point, UndecidedError
 from workbench.analysis.regions import covers
 from workbench.ir.dtypes import boolean
@@ -28,7 +28,7 @@ from workbench.ir.guards import tidy
 from workbench.ir.index import Index
 from workbench.ir.plain import has_separate_reduction
 from workbench.ir.program import Block, IteratorKind, Kernel
-from workbench.ir.tree import Site, block_sites, site_of
+from workbench.ir.tree import Site, site_of
 
 
 @dataclass(frozen=True)
@@ -157,22 +157,20 @@ def flow_hazard(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Ha
 
 
 def _compare_flows(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Hazard | None:
-    numbers = {block.name: n for n, block in enumerate(before.blocks)}
     is_own = any(block.name == moved and block.buffer == buffer for block in before.blocks)
     # For an input of the moved block, only that block's reads can have changed.
     readers = [block.name for block in before.blocks if is_own or block.name == moved]
-    old, new = _Flow(before, buffer, numbers), _Flow(after, buffer, numbers)
     for reader in [*readers, *([None] if is_own and buffer in before.params else [])]:
-        was, now = old.sources(reader), new.sources(reader)
-        if was is None or now is None:
+        was, now = (sources(kernel, buffer, reader) for kernel in (before, after))
+        if was is None or now is None or was is now:
             continue
-        if not was.is_single_valued():
-            return Hazard(
-                f"{reader} runs more than once, on changing values of {buffer.name}", False
-            )
         wrong = now.subtract(was)
         if wrong.is_empty():
-            continue
+            # Where one point runs several times, each run must keep seeing its own value.
+            if was.is_single_valued():
+                continue
+            reason = f"{reader} runs more than once, on changing values of {buffer.name}"
+            return Hazard(reason, is_certain=False)
         point = presburger.first_point(wrong.domain().as_set())
         assert point is not None
         place = point[len(point) - len(buffer.shape) :]
@@ -183,78 +181,3 @@ def _compare_flows(before: Kernel, after: Kernel, buffer: Buffer, moved: str) ->
             return Hazard(f"{reader} would read {element} when it does not hold the value it needs")
         return Hazard(f"{reader} would run at points, reading {element}, where it did not", False)
     return None
-
-
-class _Flow:
-    """The last write before each read of one buffer, in one kernel."""
-
-    def __init__(self, kernel: Kernel, buffer: Buffer, numbers: dict[str, int]) -> None:
-        self.uses = uses(kernel)[buffer]
-        self.buffer = buffer
-        self.width = 2 * max(len(site.loops) for site in block_sites(kernel)) + 3
-        self.element = [f"e{axis}" for axis in range(len(buffer.shape))]
-        # The caller's array is one more write, before all others.
-        inside = [f"0 <= {e} < {n}" for e, n in zip(self.element, buffer.shape, strict=True)]
-        self.inside = inside
-        start = f"Start{self.tuple(self.element)}"
-        self.writes = presburger.make_map(start, self.tuple(self.element), inside)
-        self.times = presburger.make_map(start, self.time(["-1"]), inside)
-        self.identities = presburger.make_map(start, "Caller[]", inside)
-        for n, use in enumerate(self.uses):
-            if use.access.writes:
-                point = Point("w", use.site.variables)
-                instance = f"W{n}{self.tuple(point.names)}"
-                touches = point.touches(use.access, self.element)
-                label = f"B{numbers[use.block.name]}_{use.access.step}"
-                identity = label + self.tuple(self.iterators(point, use))
-                element, clock = self.tuple(self.element), self.clock(point, use, 1)
-                ranges = point.ranges()
-                self.writes = self.writes.union(presburger.make_map(instance, element, touches))
-                self.times = self.times.union(presburger.make_map(instance, clock, ranges))
-                named = presburger.make_map(instance, identity, ranges)
-                self.identities = self.identities.union(named)
-
-    @staticmethod
-    def tuple(names: list[str]) -> str:
-        return f"[{', '.join(names)}]"
-
-    @staticmethod
-    def iterators(point: Point, use: Use) -> list[str]:
-        texts = [point.index(binding) for binding in use.block.bindings]
-        if None in texts:
-            raise UndecidedError("a binding depends on data")
-        return [f"({text})" for text in texts]
-
-    def time(self, digits: list[str]) -> str:
-        return self.tuple(digits + ["0"] * (self.width - len(digits)))
-
-    def clock(self, point: Point, use: Use, phase: int) -> str:
-        digits = [str(use.site.path[0])]
-        for name, position in zip(point.names, use.site.path[1:], strict=True):
-            digits += [name, str(position)]
-        return self.time([*digits, str(use.access.step), str(phase)])
-
-    def sources(self, reader: str | None) -> Any:
-        """From (which read, iterators, element) to the write seen. None reads the final values."""
-        element = self.tuple(self.element)
-        parts = []
-        if reader is None:
-            instance = f"End{element}"
-            parts.append((instance, self.inside, self.time([str(1 << 30)]), element))
-        for n, use in enumerate(self.uses):
-            if use.access.reads and use.block.name == reader:
-                point = Point("r", use.site.variables)
-                instance = f"R{n}{self.tuple(point.names + self.element)}"
-                key = self.tuple([str(use.access.step), *self.iterators(point, use), *self.element])
-                touches = point.touches(use.access, self.element)
-                parts.append((instance, touches, self.clock(point, use, 0), key))
-        result = None
-        for instance, touches, clock, key in parts:
-            reads = presburger.make_map(instance, element, touches)
-            times = self.times.union(presburger.make_map(instance, clock, touches))
-            seen = presburger.last_writes(reads, self.writes, times)[0].reverse()
-            found = seen.apply_range(self.identities).apply_domain(
-                presburger.make_map(instance, key, touches)
-            )
-            result = found if result is None else result.union(found)
-        return result

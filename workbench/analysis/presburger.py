@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from workbench.analysis.accesses import Access
@@ -57,7 +57,12 @@ def make_set(names: Sequence[str], constraints: Iterable[str]) -> Any:
 
 
 def make_map(source: str, target: str, constraints: Iterable[str]) -> Any:
-    text = f"{{ {source} -> {target} : {conjunction(constraints)} }}"
+    return _read_map(f"{{ {source} -> {target} : {conjunction(constraints)} }}")
+
+
+@lru_cache(maxsize=1 << 11)
+def _read_map(text: str) -> Any:
+    # Parsing costs as much as solving, and a step leaves most accesses as they were.
     return _isl().UnionMap.read_from_str(_context(), text)
 
 

@@ -1,0 +1,118 @@
+"""Which write each read sees, as an exact relation. Call it within `presburger.decide`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+from workbench.analysis import presburger
+from workbench.analysis.accesses import Access, Use, uses, without_unit_loops
+from workbench.analysis.presburger import Point, UndecidedError
+from workbench.ir.expr import Buffer
+from workbench.ir.index import Index, Var
+from workbench.ir.program import Kernel
+
+
+class _Event(NamedTuple):
+    """An access, with just what decides its time and its identity."""
+
+    block: str
+    access: Access
+    bindings: tuple[Index, ...]
+    variables: tuple[Var, ...]
+    #: Loops, and ranks among the other events, that together sort as the events happen.
+    clock: tuple[Var | int, ...]
+
+
+def sources(kernel: Kernel, buffer: Buffer, reader: str | None) -> Any:
+    """The map from the reads by a block to the writes that they see, or None if it has none.
+
+    A read is known by its step, its block's iterators and its element; a write, by its block, its
+    step and its iterators. The reader None takes the values that the buffer ends with.
+    """
+    group = [
+        use
+        for use in uses(kernel)[buffer]
+        if use.access.writes or (use.access.reads and use.block.name == reader)
+    ]
+    if reader is not None and not any(u.access.reads and u.block.name == reader for u in group):
+        return None
+    return _sources(buffer, tuple(_event(use, group) for use in group), reader)
+
+
+def _event(use: Use, group: Sequence[Use]) -> _Event:
+    # isl's time grows quickly with the length of a clock, so what orders nothing is left out.
+    clock: list[Var | int] = []
+    order, variables = use.order, use.site.variables
+    for depth, position in enumerate(order):
+        rivals = {other.order[depth] for other in group if other.order[:depth] == order[:depth]}
+        if len(rivals) > 1:
+            clock.append(sorted(rivals).index(position))
+        if depth < len(variables) and variables[depth].extent > 1:
+            clock.append(variables[depth])
+    bindings = tuple(map(without_unit_loops, use.block.bindings))
+    moving = tuple(variable for variable in variables if variable.extent > 1)
+    return _Event(use.block.name, use.access, bindings, moving, tuple(clock))
+
+
+def _tuple(names: Iterable[str]) -> str:
+    return f"[{', '.join(names)}]"
+
+
+def _union(maps: Iterable[Any]) -> Any:
+    return reduce(lambda first, second: first.union(second), maps)
+
+
+def _named(point: Point, event: _Event) -> tuple[list[str], list[str]]:
+    """Names for the iterators of an event's block, and the constraints that bind them."""
+    texts = [point.index(binding) for binding in event.bindings]
+    if None in texts:
+        raise UndecidedError("a binding depends on data")
+    names = [f"v{n}" for n in range(len(texts))]
+    return names, [f"{name} = {text}" for name, text in zip(names, texts, strict=True)]
+
+
+@lru_cache(maxsize=1 << 9)
+def _sources(buffer: Buffer, events: tuple[_Event, ...], reader: str | None) -> Any:
+    make_map = presburger.make_map
+    element = [f"e{axis}" for axis in range(len(buffer.shape))]
+    inside = [f"0 <= {e} < {size}" for e, size in zip(element, buffer.shape, strict=True)]
+    width = max((len(event.clock) for event in events), default=0)
+
+    def time(point: Point, event: _Event, is_write: bool) -> str:
+        digits = [point.name_of[x] if isinstance(x, Var) else str(x) for x in event.clock]
+        return _tuple([*digits, *["0"] * (width - len(digits)), str(int(is_write))])
+
+    writes, times, identities = [], [], []
+    for n, event in enumerate(each for each in events if each.access.writes):
+        point = Point("w", event.variables)
+        instance = f"W{n}{_tuple(point.names)}"
+        iterators, bound = _named(point, event)
+        label = f"B{event.block.encode(errors='surrogatepass').hex()}_{event.access.step}"
+        writes.append(make_map(instance, _tuple(element), point.touches(event.access, element)))
+        times.append(make_map(instance, time(point, event, True), ()))
+        identities.append(make_map(instance, label + _tuple(iterators), bound))
+
+    parts: list[tuple[str, list[str], str, str, list[str]]] = []
+    if reader is None:
+        latest = _tuple([str(1 << 62)] * (width + 1))
+        parts.append((f"R{_tuple(element)}", inside, latest, _tuple(element), []))
+    for event in events:
+        if event.access.reads and event.block == reader:
+            point = Point("r", event.variables)
+            iterators, bound = _named(point, event)
+            key = _tuple([str(event.access.step), *iterators, *element])
+            instance = f"R{_tuple(point.names + element)}"
+            touches = point.touches(event.access, element)
+            parts.append((instance, touches, time(point, event, False), key, bound))
+    found = []
+    for instance, touches, clock, key, bound in parts:
+        reads = make_map(instance, _tuple(element), touches)
+        schedule = _union([*times, make_map(instance, clock, ())])
+        seen, unwritten = presburger.last_writes(reads, _union(writes), schedule)
+        # What no write precedes is the caller's value.
+        origins = seen.reverse().apply_range(_union(identities))
+        origins = origins.union(unwritten.apply_range(make_map(_tuple(element), "Caller[]", ())))
+        found.append(origins.apply_domain(make_map(instance, key, bound)))
+    return _union(found)
