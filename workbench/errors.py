@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that Loop Workbench raises on purpose."""
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        return resolve_name("workbench.ui.display:mime_bundle")(self)
 
 
 class ParseError(Error):

@@ -15,7 +15,13 @@ NEVER: Guards = (Index.of(-1),)
 def reduced(guard: Index) -> Index:
     """The same condition with no common factor."""
     common = gcd(*(factor for _, factor in guard.terms))
-    return guard // common if common > 1 else guard
+    guard = guard // common if common > 1 else guard
+    if len(guard.terms) == 1 and isinstance(atom := guard.terms[0][0], Div):
+        # A bound on a quotient is a bound on what was divided.
+        if guard.terms[0][1] > 0:
+            return reduced(atom.inner + guard.constant * atom.divisor)
+        return reduced((guard.constant + 1) * atom.divisor - 1 - atom.inner)
+    return guard
 
 
 def tidy(guards: Iterable[Index]) -> Guards:
@@ -71,10 +77,11 @@ def _least(index: Index, facts: Guards, depth: int) -> int:
                 others = facts[:position] + facts[position + 1 :]
                 best = max(best, _least(index - fact * scale, others, depth - 1))
                 break
-    if len(index.terms) == 1 and isinstance(atom := index.terms[0][0], Div):
-        factor = index.terms[0][1]
-        inner = (
-            _least(atom.inner, facts, depth) if factor > 0 else -_least(-atom.inner, facts, depth)
-        )
-        best = max(best, inner // atom.divisor * factor + index.constant)
-    return best
+    # Facts about what is divided narrow the range of a quotient.
+    narrowed = index.low
+    for atom, factor in index.terms:
+        if isinstance(atom, Div) and factor > 0:
+            narrowed += (_least(atom.inner, facts, depth) // atom.divisor - atom.low) * factor
+        elif isinstance(atom, Div):
+            narrowed += (-_least(-atom.inner, facts, depth) // atom.divisor - atom.high) * factor
+    return max(best, narrowed)

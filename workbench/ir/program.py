@@ -22,7 +22,7 @@ from workbench.ir.expr import (
     map_index_loads,
     map_loads,
 )
-from workbench.ir.guards import Guards, tidy, within
+from workbench.ir.guards import Guards, proves, tidy, within
 from workbench.ir.index import Index, Var
 from workbench.ir.node import Node, node, per_node
 from workbench.ir.operators import COMBINERS
@@ -121,12 +121,13 @@ class Block(Node):
 
     def bound(self, bindings: Iterable[Index], guards: Iterable[Index] = ()) -> Block:
         """The block with other bindings and guards, plus the guards that keep it in range."""
-        bindings = tuple(bindings)
+        bindings, guards = tuple(bindings), tidy(guards)
         limits = [
             guard
             for binding, iterator in zip(bindings, self.iterators, strict=True)
             if binding.low < iterator.low or binding.high > iterator.high
             for guard in within(binding, iterator)
+            if not proves(guards, guard)
         ]
         return replace(self, bindings=bindings, guards=tidy([*guards, *limits]))
 

@@ -1,9 +1,47 @@
-"""Elementary functions in LLVM."""
+"""Elementary functions in LLVM.
+
+For `f32`, exp, log, tanh, erf and sigmoid are written out, so that they run in vector lanes, and
+scalars get the same results. Each is within 8 units in the last place, and keeps NaN and the
+infinities; exp gives 0 for results below 2e-38. The coefficients are near-minimax fits of the
+relative error. Everything else calls the C library, one lane at a time.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
+
 from workbench.backends.llvm.builder import Builder, Value, constant, scalar_type
-from workbench.ir.dtypes import f32
+from workbench.ir.dtypes import f32, i32
+
+#: (exp(r) - 1 - r) / r**2, for |r| <= ln(2) / 2.
+_EXP = (0.5, 0.16666578, 0.041666854, 0.0083631445, 0.0013901282)
+#: (log(1 + f) - f) / f**2, for 1 + f from sqrt(1/2) to sqrt(2).
+_LOG = (
+    -0.49999997,
+    0.33333325,
+    -0.2500078,
+    0.20001644,
+    -0.16627042,
+    0.14195925,
+    -0.13114354,
+    0.1277921,
+    -0.077795856,
+)
+#: f(x) / x as a ratio of two polynomials in x**2, and the |x| from which f rounds to 1.
+_TANH = (
+    (1.0, 0.13381022, 0.003495585, 2.0609032e-05, 1.3354596e-08),
+    (1.0, 0.4671434, 0.02587697, 0.00032856295, 7.7765304e-07),
+    9.0,
+)
+_ERF = (
+    (1.1283791, 0.18966757, 0.052668184, 0.003738379, 0.00028506317, 2.0664702e-06),
+    (1.0, 0.5014213, 0.11381927, 0.014914343, 0.0011573846, 3.8270042e-05),
+    3.9,
+)
+#: ln(2) in two parts. The first is so short that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
 
 
 def from_library(code: Builder, name: str, args: list[Value]) -> Value:
@@ -17,9 +55,83 @@ def from_library(code: Builder, name: str, args: list[Value]) -> Value:
     return code.gathered(lanes, width)
 
 
+def _multiply_add(code: Builder, *operands: Value | float) -> Value:
+    values = (each if isinstance(each, Value) else constant(each, f32) for each in operands)
+    return code.intrinsic("fmuladd", *values)
+
+
+def _polynomial(code: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    total = constant(coefficients[-1], f32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = _multiply_add(code, total, x, coefficient)
+    return total
+
+
+def _where(
+    code: Builder, x: Value, comparison: str, bound: float, then: float, otherwise: Value
+) -> Value:
+    return code.select(
+        code.with_constant(f"fcmp {comparison}", x, bound), constant(then, f32), otherwise
+    )
+
+
+def _clamped(code: Builder, x: Value, low: float, high: float) -> Value:
+    """`x` within bounds. NaN fails both comparisons, and so stays."""
+    x = _where(code, x, "olt", low, low, x)
+    return _where(code, x, "ogt", high, high, x)
+
+
+def _exp(code: Builder, x: Value) -> Value:
+    x = _clamped(code, x, -87.6, 89.0)
+    # Adding 1.5 * 2**23 rounds to a whole n, and leaves the exponent of 2**(n - 1) in the low bits.
+    shift = 1.5 * 2**23 + 126
+    shifted = _multiply_add(code, x, 1 / math.log(2), shift)
+    whole = code.with_constant("fsub", shifted, shift)
+    rest = _multiply_add(code, whole, -_LN2_LOW, _multiply_add(code, whole, -_LN2_HIGH, x))
+    doubled = _polynomial(code, rest, [2 * each for each in (1.0, 1.0, *_EXP)])
+    power = code.with_constant("shl", code.convert("bitcast", shifted, i32), 23)
+    return code.binary("fmul", doubled, code.convert("bitcast", power, f32))
+
+
+def _log(code: Builder, x: Value) -> Value:
+    is_tiny = code.with_constant("fcmp olt", x, 2.0**-126)
+    normal = code.select(is_tiny, code.with_constant("fmul", x, 2.0**24), x)
+    root_half = 0x3F3504F3  # The bits of sqrt(1/2), where the mantissa's range starts.
+    bits = code.with_constant("sub", code.convert("bitcast", normal, i32), root_half)
+    exponent = code.convert("sitofp", code.with_constant("ashr", bits, 23), f32)
+    exponent = code.select(is_tiny, code.with_constant("fsub", exponent, 24), exponent)
+    mantissa = code.with_constant("add", code.with_constant("and", bits, (1 << 23) - 1), root_half)
+    f = code.with_constant("fsub", code.convert("bitcast", mantissa, f32), 1)
+    near = _multiply_add(code, code.binary("fmul", f, f), _polynomial(code, f, _LOG), f)
+    result = _multiply_add(code, exponent, _LN2_HIGH, _multiply_add(code, exponent, _LN2_LOW, near))
+    result = _where(code, x, "oeq", math.inf, math.inf, result)
+    return _where(code, x, "ult", 0, math.nan, _where(code, x, "oeq", 0, -math.inf, result))
+
+
+def _saturating(
+    code: Builder, x: Value, fit: tuple[Sequence[float], Sequence[float], float]
+) -> Value:
+    """An odd function that rises to 1. Past the fit's end, it grows with x until it is clamped."""
+    above, below, end = fit
+    square = code.binary("fmul", x, x)
+    square = _where(code, square, "ogt", end**2, end**2, square)
+    ratio = code.binary("fdiv", _polynomial(code, square, above), _polynomial(code, square, below))
+    return _clamped(code, code.binary("fmul", x, ratio), -1, 1)
+
+
+_WRITTEN_OUT: dict[str, Callable[[Builder, Value], Value]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": lambda code, x: _saturating(code, x, _TANH),
+    "erf": lambda code, x: _saturating(code, x, _ERF),
+}
+
+
 def function(code: Builder, name: str, args: list[Value]) -> Value:
+    x = args[0]
     if name == "sigmoid":
-        x = args[0]
         decay = function(code, "exp", [code.with_constant("fmul", x, -1)])
         return code.binary("fdiv", constant(1, x.dtype), code.with_constant("fadd", decay, 1))
+    if x.dtype is f32 and name in _WRITTEN_OUT:
+        return _WRITTEN_OUT[name](code, x)
     return from_library(code, name, args)

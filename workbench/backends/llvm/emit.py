@@ -9,13 +9,25 @@ index. A call with parallel loops needs `wb_parallel` from `pool`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from workbench.backends.llvm.builder import Builder, Value, scalar_type, vector_type
+from workbench.backends.llvm.transposes import RUN, preload_transposed
 from workbench.backends.llvm.values import ValueEmitter, padded_width
 from workbench.ir.dtypes import boolean, i64
 from workbench.ir.index import Var
 from workbench.ir.program import LoopKind
-from workbench.lower.nodes import For, Function, If, Instruction, Place, Prefetch, instructions
+from workbench.lower.nodes import (
+    For,
+    Function,
+    If,
+    Instruction,
+    Place,
+    Prefetch,
+    Store,
+    instructions,
+    stores,
+)
 from workbench.lower.storage import ALIGNMENT
 from workbench.target import Processor
 
@@ -137,6 +149,13 @@ class _Body:
         self.module.define(f"internal void @{self.name}({', '.join(params)})", self.code)
 
     def instructions(self, body: Sequence[Instruction]) -> None:
+        for is_store, group in groupby(body, lambda each: isinstance(each, Store)):
+            run = list(group)
+            if is_store and len(run) >= RUN:
+                preload_transposed(self.values, stores(run))
+            self.sequence(run)
+
+    def sequence(self, body: Sequence[Instruction]) -> None:
         for each in body:
             if isinstance(each, For):
                 start, stop = self.values.index(each.start), self.values.index(each.stop)

@@ -1,0 +1,65 @@
+"""Strided vector loads that together cover a square, fetched as rows and turned in registers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from workbench.backends.llvm.builder import Builder, Value
+from workbench.backends.llvm.values import ValueEmitter, padded_width
+from workbench.ir.dtypes import boolean
+from workbench.ir.expr import TRUE, Buffer, guarded_loads
+from workbench.ir.index import Index, Var
+from workbench.lower.nodes import Store
+
+#: The elements of a row that are fetched at once: a 128-bit lane of 32-bit elements.
+RUN = 4
+
+
+def _columns(code: Builder, rows: Sequence[Value]) -> list[Value]:
+    """The four columns of some rows of four, with shuffles that stay inside 128-bit lanes."""
+    width = len(rows)
+    groups = []
+    for first in range(RUN):
+        parts = list(rows[first::RUN])
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [code.shuffle(a, b, range(2 * a.width)) for a, b in pairs]
+        groups.append(parts[0])
+
+    def mix(first: Value, second: Value, pattern: Sequence[int]) -> Value:
+        picks = [
+            base + n % RUN + width * (n // RUN) for base in range(0, width, RUN) for n in pattern
+        ]
+        return code.shuffle(first, second, picks)
+
+    low = [mix(groups[n], groups[n + 1], (0, 4, 1, 5)) for n in (0, 2)]
+    high = [mix(groups[n], groups[n + 1], (2, 6, 3, 7)) for n in (0, 2)]
+    return [mix(a, b, pattern) for a, b in (low, high) for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+def preload_transposed(values: ValueEmitter, stores: Sequence[Store]) -> None:
+    """Before a run of stores, load what they would gather from neighbouring columns."""
+    written = {store.buffer for store in stores}
+    wanted: dict[tuple[Buffer, Index, Var], set[int]] = defaultdict(set)
+    for store in stores:
+        lane = store.lane
+        if lane is None or store.guards or store.condition != TRUE:
+            continue
+        if lane.extent < RUN or lane.extent != padded_width(lane.extent):
+            continue
+        for load, when in guarded_loads(store.value):
+            buffer, (index,) = load.buffer, load.indices
+            if when == TRUE and buffer not in written and buffer.dtype is not boolean:
+                if index.is_affine and abs(index.stride(lane) or 0) >= RUN:
+                    wanted[buffer, Index(index.terms), lane].add(index.constant)
+    for (buffer, base, lane), offsets in wanted.items():
+        for first in sorted(offsets):
+            if offsets.issuperset(range(first, first + RUN)):
+                offsets.difference_update(range(first, first + RUN))
+                starts = [
+                    (base + first).substitute({lane: Index.of(n)}) for n in range(lane.extent)
+                ]
+                rows = [values.read_run(buffer, start, RUN) for start in starts]
+                for n, column in enumerate(_columns(values.code, rows)):
+                    values.loaded.setdefault(buffer, {})[base + first + n, lane] = column

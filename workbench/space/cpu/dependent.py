@@ -1,0 +1,104 @@
+"""Nests that no other rule fits: scans, in-place stencils, triangular and imperfect nests.
+
+Each step is simply tried, and the dependence analysis says how far it can go.
+"""
+
+from __future__ import annotations
+
+from workbench.analysis.accesses import accesses
+from workbench.analysis.verify import verify
+from workbench.ir.index import flatten
+from workbench.ir.program import Block, Loop, LoopKind, Statement, blocks_in, statements
+from workbench.ir.tree import site_of
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.handles import unique_name
+from workbench.schedule.schedule import Schedule
+from workbench.space.catalog import working_kernel
+from workbench.space.cpu.nests import Nest, block_named, own_loops
+from workbench.space.cpu.stage import DISPATCH_CYCLES, Stage, attempt, tiled
+from workbench.space.sketch import Decisions
+from workbench.target import Target
+
+
+def _work(statement: Statement) -> int:
+    if isinstance(statement, Block):
+        return 1 + len(statement.loads)
+    return statement.extent * sum(map(_work, statement.body))
+
+
+def _irregular_share(loop: Loop) -> float:
+    """The share of the accesses under a loop that would be neither dense nor the same in all lanes."""
+    strides = [
+        flatten(access.indices, access.buffer.shape).stride(loop.var)
+        for block in blocks_in(loop.body)
+        for access in accesses(block)
+    ]
+    return sum(stride not in (0, 1, -1) for stride in strides) / len(strides)
+
+
+def _set_kind(sch: Schedule, step: str, loop: Loop) -> None:
+    getattr(sch, step)(unique_name(working_kernel(sch), loop))
+    if violation := verify(working_kernel(sch)):
+        raise ScheduleError(violation.reason)
+
+
+class DependentStage(Stage):
+    """Schedules the whole top-level nest that holds its block."""
+
+    def __init__(self, nest: Nest, target: Target, root: Statement) -> None:
+        super().__init__(nest, target)
+        self.threads = target.threads
+        self.work = _work(root)
+        self.knobs = {"vectorize": ("inside", "in place", "no"), "parallel": self.parallel_choices}
+
+    def cost(self, decisions: Decisions) -> float:
+        cycles = self.work / {"inside": 4, "in place": 3, "no": 1}[str(decisions["vectorize"])]
+        return self.shared_out(cycles, 16 * self.threads, decisions["parallel"])
+
+    def _root(self, sch: Schedule) -> Statement:
+        kernel = working_kernel(sch)
+        return kernel.body[site_of(kernel, block_named(kernel, self.name)).path[0]]
+
+    def apply(self, sch: Schedule, decisions: Decisions) -> None:
+        if decisions["vectorize"] != "no":
+            for block in blocks_in([self._root(sch)]):
+                self._vectorize(sch, block.name, decisions["vectorize"] == "inside")
+        if decisions["parallel"]:
+            self._share_out(sch, self._root(sch))
+
+    def _vectorize(self, sch: Schedule, name: str, may_reorder: bool) -> None:
+        kernel = working_kernel(sch)
+        block = block_named(kernel, name)
+        around = site_of(kernel, block).loops
+        if any(loop.kind is LoopKind.VECTORIZED for loop in around):
+            return
+        own = own_loops(kernel, block)
+
+        def sink(loop: Loop) -> None:
+            sch.reorder(*(each for each in own if each is not loop), loop)
+            _set_kind(sch, "vectorize", loop)
+
+        def in_place(loop: Loop) -> None:
+            if any(isinstance(each, Loop) for each in statements(loop.body)):
+                # Two registers at a time; the loop over those stays free for the threads.
+                loop = sch.get(
+                    tiled(sch, sch.get_loops(name)[around.index(loop)], [2 * self.nest.lanes])[1]
+                )
+            _set_kind(sch, "vectorize", loop)
+
+        options = [loop for loop in reversed(around) if loop.extent >= 4]
+        for loop in sorted(options, key=_irregular_share):
+            can_sink = may_reorder and any(each is loop for each in own[:-1])
+            if _irregular_share(loop) <= 0.5 or loop is around[-1]:
+                if (can_sink and attempt(sch, sink, loop)) or attempt(sch, in_place, loop):
+                    return
+
+    def _share_out(self, sch: Schedule, loop: Statement) -> None:
+        if (
+            isinstance(loop, Loop)
+            and loop.kind is LoopKind.SERIAL
+            and _work(loop) > 8 * DISPATCH_CYCLES
+        ):
+            if loop.extent == 1 or not attempt(sch, _set_kind, sch, "parallel", loop):
+                for each in loop.body:
+                    self._share_out(sch, each)

@@ -1,0 +1,122 @@
+"""Reductions along a dense axis, such as row sums: each lane keeps a partial result."""
+
+from __future__ import annotations
+
+import math
+
+from workbench.ir.index import Var
+from workbench.schedule.handles import Handle
+from workbench.schedule.schedule import Schedule
+from workbench.space.cpu.maps import schedule_map
+from workbench.space.cpu.nests import Nest, load_cycles, volume
+from workbench.space.cpu.stage import FAR_BYTES, Stage, arrange, present, run_in_parallel, tiled
+from workbench.space.cpu.tile_cost import LATENCY
+from workbench.space.sketch import Decisions
+from workbench.target import Target
+
+
+def dense_reductions(nest: Nest) -> list[Var]:
+    return [
+        axis
+        for axis in nest.reductions
+        if axis.extent >= nest.lanes and all(each.strides[axis] in (0, 1) for each in nest.inputs)
+    ]
+
+
+class LanewiseStage(Stage):
+    def __init__(self, nest: Nest, target: Target, axis: Var, epilogue: str | None) -> None:
+        super().__init__(nest, target)
+        self.axis = axis
+        self.epilogue = epilogue
+        rows = nest.spatial[-1].extent if nest.spatial else 1
+        self.knobs = {
+            "vectors": tuple(n for n in (1, 2, 3, 4, 6, 8) if n * nest.lanes <= axis.extent),
+            "tile_rows": tuple(n for n in (1, 2, 4, 8) if n <= rows),
+            "parallel": self.parallel_choices,
+        }
+
+    def cost(self, decisions: Decisions) -> float:
+        nest = self.nest
+        vectors, rows = int(decisions["vectors"]), int(decisions["tile_rows"])
+        if vectors * rows > self.target.processor.vector_registers - 4:
+            return math.inf
+        row = nest.spatial[-1] if nest.spatial else None
+        loads = sum(
+            load_cycles(each, self.axis, nest.lanes) * (rows if row in each.moves_with else 1)
+            for each in nest.inputs
+        )
+        step = max(vectors * max(rows * nest.cycles, loads), LATENCY)
+        steps = nest.points / self.axis.extent * math.ceil(self.axis.extent / vectors / nest.lanes)
+        outputs = volume(nest.spatial)
+        cycles = steps / rows * step + outputs * (nest.lanes * 1.5 + vectors * 2)
+        cycles += nest.bytes_touched / FAR_BYTES * 0.5
+        return self.shared_out(
+            cycles, max(outputs // rows, 8 * self.threads), decisions["parallel"]
+        )
+
+    def apply(self, sch: Schedule, decisions: Decisions) -> None:
+        nest = self.nest
+        loops = self.handles(sch)
+        vectors = int(decisions["vectors"])
+        spatial = [loops[axis] for axis in nest.loops if axis not in nest.reductions]
+        others = [loops[axis] for axis in nest.reductions if axis != self.axis]
+        arrange(sch, self.name, [*spatial, *others, loops[self.axis]])
+        name = self.name
+        if decisions["parallel"] and volume(nest.spatial) < self.threads:
+            # Too few results to share out, so each thread takes a part of the reduction.
+            first = [*others, loops[self.axis]][0]
+            size = -(-sch.get(first).extent // (4 * self.threads))
+            unit = 1 if others else vectors * nest.lanes
+            part, rest = tiled(sch, first, [-(-size // unit) * unit])
+            if part is not None and rest is not None:
+                name = sch.rfactor(part, 0).name
+                spatial = [*spatial, part]
+        self._by_lanes(sch, name, len(spatial), decisions)
+        if self.epilogue is not None:
+            schedule_map(sch, self.epilogue, self.target)
+
+    def _by_lanes(self, sch: Schedule, name: str, spatial: int, decisions: Decisions) -> None:
+        lanes, vectors = self.nest.lanes, int(decisions["vectors"])
+        shared = (
+            len(sch.get_loops(self.name)) - len(self.nest.loops)
+            if not self.nest.is_outermost
+            else 0
+        )
+        width = min(vectors * lanes, sch.get(sch.get_loops(name)[-1]).extent)
+        partial = sch.rfactor(tiled(sch, sch.get_loops(name)[-1], [width])[1], -1)
+        stages = [partial]
+        if width > lanes and width % lanes == 0:
+            # Whole registers are combined first, so that only one is left to take apart.
+            stages.append(sch.rfactor(sch.split(sch.get_loops(name)[-1], [None, lanes])[1], -1))
+        own = sch.get_loops(name)[shared:]
+        outer: list[Handle | None] = list(own[:spatial])
+        rows = int(decisions["tile_rows"]) if name == self.name else 1
+        if outer and rows > 1:
+            last = max(
+                n for n, loop in enumerate(own[:spatial]) if sch.get(loop).extent > 1 or n == 0
+            )
+            outer[last] = tiled(sch, own[last], [rows])[0]
+            outer = outer[: last + 1]
+        place = present(outer)[-1] if present(outer) else None
+        for stage in reversed(stages):
+            if place is not None:
+                sch.compute_at(stage, place)
+            self._vectorize(sch, stage, place, shared)
+        sch.unroll(own[-1])
+        if decisions["parallel"]:
+            run_in_parallel(sch, outer, self.threads)
+
+    def _vectorize(self, sch: Schedule, stage: Handle, place: Handle | None, shared: int) -> None:
+        loops = sch.get_loops(stage)
+        loops = loops[shared if place is None else loops.index(place) + 1 :]
+        block = sch.get(stage)
+        reducing = block.loops_of(block.reduced)
+        lane = block.indices[-1].substitute(block.binding_of).variables
+        steps = [loop for loop in loops if sch.get(loop).var in reducing]
+        (vector,) = [loop for loop in loops if sch.get(loop).var in lane]
+        rows = [loop for loop in loops if loop not in steps and loop != vector]
+        arrange(sch, stage.name, [*steps, *rows, vector])
+        for loop in rows:
+            if sch.get(loop).extent <= 8:
+                sch.unroll(loop)
+        sch.vectorize(vector)

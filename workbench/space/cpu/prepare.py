@@ -1,0 +1,101 @@
+"""Bringing a kernel into the form that the rules expect: one block in each nest."""
+
+from __future__ import annotations
+
+from workbench.analysis.accesses import readers
+from workbench.analysis.dataflow import is_definition
+from workbench.analysis.work import points
+from workbench.ir.expr import Call, Load, walk
+from workbench.ir.plain import only_block
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, blocks_in, statements
+from workbench.schedule.handles import unique_name
+from workbench.schedule.schedule import Schedule
+from workbench.space.catalog import working_kernel
+from workbench.space.cpu.stage import attempt
+
+#: Separating a nest keeps its temporaries whole, so it is done only while those stay this small.
+MAX_TEMPORARY_BYTES = 64 << 20
+#: Inlining stops before an expression has more nodes than this.
+MAX_EXPRESSION = 160
+
+
+def is_unscheduled(root: Statement) -> bool:
+    """Whether no step has shaped the loops of a top-level nest."""
+    return not any(
+        each.kind is not LoopKind.SERIAL or each.annotations
+        if isinstance(each, Loop)
+        else each.guards
+        or any(len(x.terms) > 1 or (x.terms and not x.as_var) for x in each.bindings)
+        for each in statements([root])
+    )
+
+
+def open_blocks(kernel: Kernel) -> list[Block]:
+    return blocks_in(root for root in kernel.body if is_unscheduled(root))
+
+
+def separate(sch: Schedule) -> None:
+    """Give each block a nest of its own, in the nests where that works for all of them."""
+    kernel = working_kernel(sch)
+    for root in kernel.body:
+        blocks = blocks_in([root])
+        kept = {block.buffer for block in blocks} - set(kernel.params)
+        size = sum(buffer.size * buffer.dtype.bytes for buffer in kept)
+        if len(blocks) > 1 and is_unscheduled(root) and size <= MAX_TEMPORARY_BYTES:
+            attempt(sch, _separate_all, sch, {block.name for block in blocks})
+
+
+def _separate_all(sch: Schedule, names: set[str]) -> None:
+    while True:
+        kernel = working_kernel(sch)
+        roots = [root for root in kernel.body if blocks_in([root])[0].name in names]
+        shared = [x for x in statements(roots) if isinstance(x, Loop) and len(x.body) > 1]
+        if not shared:
+            return
+        sch.fission(unique_name(kernel, shared[-1]))
+
+
+def _is_worth_inlining(kernel: Kernel, block: Block, eagerly: bool) -> bool:
+    users = readers(kernel, block.buffer)
+    size = sum(1 for _ in walk(block.value))
+    counts = [sum(load.buffer == block.buffer for load in user.loads) for user in users]
+    pairs = list(zip(users, counts, strict=True))
+    if any(
+        sum(1 for _ in walk(user.value)) + size * count > MAX_EXPRESSION for user, count in pairs
+    ):
+        return False
+    # Equal loads in one statement are computed once.
+    reads = sum(
+        points(user) * len({x for x in user.loads if x.buffer == block.buffer}) for user in users
+    )
+    if reads <= points(block) or not isinstance(block.value, Call):
+        return True
+    is_cast = block.value.op == "cast" and isinstance(block.value.args[0], Load)
+    return (eagerly or is_cast) and reads <= 9 * points(block)
+
+
+def inline(sch: Schedule, eagerly: bool) -> None:
+    """Inline what is read once, or is only a copy. `eagerly` also accepts some recomputing."""
+    for name in [block.name for block in open_blocks(working_kernel(sch))]:
+        kernel = working_kernel(sch)
+        still_open = open_blocks(kernel)
+        block = next(each for each in still_open if each.name == name)
+        if (
+            block.init is None
+            and block.buffer not in kernel.params
+            and all(user in still_open for user in readers(kernel, block.buffer))
+            and _is_worth_inlining(kernel, block, eagerly)
+        ):
+            attempt(sch, sch.compute_inline, name)
+
+
+def simple_block(root: Statement) -> Block | None:
+    """The block of a perfect nest, if it is a plain map or reduction."""
+    block = only_block(root)[1]
+    if block is None:
+        return None
+    is_update = block.init is None and block.accumulation is not None
+    own = [load for load in block.loads if load.buffer == block.buffer]
+    is_in_place = block.init is None and all(load == block.target for load in own)
+    is_regular = "sequential" not in block.kinds and all(x.is_affine for x in block.indices)
+    return block if is_definition(block) or (is_regular and (is_update or is_in_place)) else None
