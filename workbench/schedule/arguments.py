@@ -12,9 +12,9 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from workbench.errors import ParseError
-from workbench.ir.program import Block, Loop, Statement
+from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
 from workbench.schedule.errors import ScheduleError
-from workbench.schedule.handles import Elsewhere
+from workbench.schedule.handles import Elsewhere, unit_name
 from workbench.schedule.index_map import IndexMap
 
 #: A buffer of a block: its name, or `("read", n)` or `("write", 0)`.
@@ -23,10 +23,16 @@ BufferChoice: TypeAlias = str | tuple[str, int]
 BufferIndex: TypeAlias = int | str
 #: A number, a string, or a list of them.
 Constant: TypeAlias = Any
+#: A loop, a block, or the whole kernel, which goes by the name "root".
+Scope: TypeAlias = Loop | Block | Kernel
+#: What TVM calls a block: a block, a loop that `blockize` has named, or the whole kernel.
+Unit: TypeAlias = Scope
+#: A loop, or a list of blocks.
+Region: TypeAlias = Statement | list[Statement]
 
 
 class Finder(Protocol):
-    def __call__(self, given: object, *kinds: type) -> Statement: ...
+    def __call__(self, given: object, *kinds: type) -> Any: ...
 
 
 Converter = Callable[[Any, Finder], Any]
@@ -91,9 +97,29 @@ def _buffer_choice(given: Any, find: Finder) -> BufferChoice:
     raise WrongTypeError('a buffer\'s name, ("read", n) or ("write", 0)')
 
 
+def _block(given: Any, find: Finder) -> Any:
+    """A block. A unit made by `blockize` stands for the one block inside it."""
+    found = find(given, Block)
+    if isinstance(found, Loop):
+        if len(inside := blocks_in(found.body)) > 1:
+            names = [block.name for block in inside]
+            raise ScheduleError(f"{unit_name(found)} holds several blocks", alternatives=names)
+        return inside[0]
+    return found
+
+
+def _region(given: Any, find: Finder) -> Any:
+    if isinstance(given, list | tuple):
+        return [find(each, Block, Loop) for each in given]
+    return find(given, Block, Loop)
+
+
 CONVERTERS: dict[str, Converter] = {
     "Loop": lambda given, find: find(given, Loop),
-    "Block": lambda given, find: find(given, Block),
+    "Block": _block,
+    "Scope": lambda given, find: find(given, Block, Loop, Kernel),
+    "Unit": lambda given, find: find(given, Block, Kernel),
+    "Region": _region,
     "Statement": lambda given, find: find(given, Block, Loop),
     "Location": lambda given, find: given if isinstance(given, Elsewhere) else find(given, Loop),
     "int": _integer,

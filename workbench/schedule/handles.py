@@ -52,7 +52,20 @@ Location: TypeAlias = Loop | Elsewhere
 Output: TypeAlias = Handle | Sampled | Elsewhere
 
 
-def handle_for(kernel: Kernel, statement: Statement) -> Handle:
+#: The name and id by which TVM's traces refer to a whole kernel.
+ROOT, ROOT_ID = "root", 0
+#: The annotation by which `blockize` names a loop.
+UNIT = "block"
+
+
+def unit_name(statement: Statement) -> str:
+    """The name that `blockize` gave a loop, or ""."""
+    return str(dict(statement.annotations).get(UNIT, "")) if isinstance(statement, Loop) else ""
+
+
+def handle_for(kernel: Kernel, statement: Statement | Kernel) -> Handle:
+    if isinstance(statement, Kernel):
+        return BlockHandle(kernel.name, ROOT_ID, ROOT)
     kind = LoopHandle if isinstance(statement, Loop) else BlockHandle
     return kind(kernel.name, statement.id, statement.name)
 
@@ -81,11 +94,13 @@ def find(kernels: Sequence[Kernel], name: str, kinds: tuple[type, ...]) -> tuple
     found: list[tuple[Kernel, Statement]] = []
     if Block in kinds:
         found += [(k, block) for k in kernels for block in k.blocks if block.name == name]
+    if Block in kinds and not found and name:
+        found += [(k, loop) for k in kernels for loop in all_loops(k) if unit_name(loop) == name]
     if Loop in kinds and not found:
         found += [(k, loop) for k in kernels for loop in loops_named(k, name)]
     if len(found) == 1:
         return found[0]
-    noun = " or ".join(kind.__name__.lower() for kind in kinds)
+    noun = " or ".join(kind.__name__.lower() for kind in kinds if kind is not Kernel)
     owners = list(dict.fromkeys(kernel.name for kernel, _ in found))
     if len(owners) > 1:
         raise ScheduleError(

@@ -16,7 +16,17 @@ from workbench.ir.tree import sites
 from workbench.schedule import primitives as _registered  # noqa: F401
 from workbench.schedule.arguments import WrongTypeError
 from workbench.schedule.errors import ScheduleError
-from workbench.schedule.handles import Elsewhere, Handle, Sampled, find, handle_for, unique_name
+from workbench.schedule.handles import (
+    ROOT,
+    ROOT_ID,
+    Elsewhere,
+    Handle,
+    Sampled,
+    find,
+    handle_for,
+    unique_name,
+    unit_name,
+)
 from workbench.schedule.history import State
 from workbench.schedule.index_map import IndexMap
 from workbench.schedule.primitive import PRIMITIVES, Primitive, Rewrite, checked
@@ -128,11 +138,11 @@ class Schedule:
         """Choose the kernel that later look-ups and steps see."""
         with self._lock:
             old = self._state
-            self._chosen(func_name)
+            name = self._chosen(func_name).name
             instruction = Instruction("work_on", {"func_name": func_name})
             action = f"work on {func_name}"
             self.restore(
-                State(old.mod, func_name, old, instruction, (), action, old.steps + 1, old.defined)
+                State(old.mod, name, old, instruction, (), action, old.steps + 1, old.defined)
             )
 
     def undo(self) -> None:
@@ -161,6 +171,10 @@ class Schedule:
     def seed(self, seed: int) -> None:
         """Seed the sampling instructions."""
         self._rng.seed(seed)
+
+    def fork_seed(self) -> int:
+        """A seed for another schedule, drawn from this one's."""
+        return self._rng.getrandbits(31)
 
     def script(self) -> str:
         return self.mod.script()
@@ -195,7 +209,9 @@ class Schedule:
         """The `Loop` or `Block` that a handle or name stands for now, or a sampled number."""
         if isinstance(handle, Sampled):
             return int(handle)
-        return handle if isinstance(handle, Elsewhere) else self._find(handle, Block, Loop)[1]
+        return (
+            handle if isinstance(handle, Elsewhere) else self._find(handle, Block, Loop, Kernel)[1]
+        )
 
     def legal_steps(self, place: object) -> dict[str, StepOption]:
         """For each primitive that takes this loop or block, whether it applies there, or why not.
@@ -206,7 +222,7 @@ class Schedule:
         options = {}
         for name, declared in PRIMITIVES.items():
             first = next(iter(declared.signature.parameters.values()), None)
-            kinds = (type(statement).__name__, "Statement")
+            kinds = (type(statement).__name__, "Statement", "Scope")
             if (
                 name != declared.name
                 or not declared.suggest
@@ -260,7 +276,7 @@ class Schedule:
         func_name = given.get("func_name")
         found = [] if func_name is None else [self._chosen(func_name)]
 
-        def locate(value: object, *kinds: type) -> Statement:
+        def locate(value: object, *kinds: type) -> Any:
             kernel, statement = self._find(value, *kinds, within=found)
             if found and found[0] is not kernel:
                 raise ScheduleError(
@@ -302,7 +318,8 @@ class Schedule:
         is_list = isinstance(rewrite.result, list | tuple)
         results = rewrite.result if is_list else [] if rewrite.result is None else [rewrite.result]
         outputs = tuple(
-            handle_for(kernel, each) if isinstance(each, Loop | Block) else each for each in results
+            handle_for(kernel, each) if isinstance(each, Loop | Block | Kernel) else each
+            for each in results
         )
         first = next((each for each in converted.values() if isinstance(each, Loop)), None)
         names = tuple(
@@ -334,6 +351,8 @@ class Schedule:
                 for position, output in enumerate(state.outputs):
                     if output is given:
                         return Ref(state.defined - len(state.outputs) + position)
+        if isinstance(converted, Kernel) and not isinstance(given, str):
+            return f"{converted.name}:{ROOT}"
         if isinstance(converted, Loop | Block) and not isinstance(given, str):
             # The call that made the handle was undone, so the trace goes by name.
             kernel = self._find(given, Block, Loop)[0]
@@ -349,6 +368,8 @@ class Schedule:
             listener(self)
 
     def _chosen(self, name: object) -> Kernel:
+        if name == "main" and len(self.mod) == 1:
+            return self.mod.kernels[0]  # TVM gives that name to any lone kernel.
         if not isinstance(name, str) or name not in self.mod:
             raise ScheduleError(
                 f"the module has no kernel called {name!r}",
@@ -363,19 +384,29 @@ class Schedule:
 
     def _find(
         self, given: object, *kinds: type, within: Sequence[Kernel] = ()
-    ) -> tuple[Kernel, Statement]:
+    ) -> tuple[Kernel, Any]:
         if isinstance(given, str):
             owner, colon, rest = given.partition(":")
-            if colon and owner in self.mod:
-                return find([self.mod[owner]], rest, kinds)
-            return find(within or self._visible(), given, kinds)
-        noun = " or ".join(kind.__name__.lower() for kind in kinds)
+            is_qualified = bool(colon) and owner in self.mod
+            kernels = [self.mod[owner]] if is_qualified else within or self._visible()
+            name = rest if is_qualified else given
+            if name == ROOT and Kernel in kinds and len(kernels) == 1:
+                if all(block.name != ROOT for block in kernels[0].blocks):
+                    return kernels[0], kernels[0]
+            return find(kernels, name, kinds)
+        noun = " or ".join(kind.__name__.lower() for kind in kinds if kind is not Kernel)
+        if isinstance(given, Handle) and given.id == ROOT_ID and given.kernel in self.mod:
+            if Kernel not in kinds:
+                raise ScheduleError(f"expected a {noun}, but {ROOT} is the whole kernel")
+            return self.mod[given.kernel], self.mod[given.kernel]
         if not isinstance(given, Handle | Loop | Block):
             raise ScheduleError(f"expected a {noun}, or the name of one, not {given!r}")
         is_named = isinstance(given, Handle) and given.kernel in self.mod
         for kernel in [self.mod[given.kernel]] if is_named else self._visible():  # type: ignore[union-attr]
             if site := sites(kernel).get(given.id):
-                if not isinstance(site.node, kinds):
+                if not isinstance(site.node, kinds) and not (
+                    Block in kinds and unit_name(site.node)
+                ):
                     raise ScheduleError(f"expected a {noun}, but {given.name} is not one")
                 return kernel, site.node
         raise self._stale(given)

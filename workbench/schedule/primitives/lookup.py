@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from workbench.analysis.accesses import consumers, producers
-from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
+from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.tree import site_of
+from workbench.schedule.arguments import Scope, Unit
 from workbench.schedule.primitive import Rewrite, primitive
 
 
 @primitive(aliases=("get_sblock",))
-def get_block(kernel: Kernel, name: Block, func_name: str | None = None) -> Rewrite:
-    """The block with this name, in the kernel being worked on or in `func_name`."""
+def get_block(kernel: Kernel, name: Unit, func_name: str | None = None) -> Rewrite:
+    """The block with this name, in the kernel being worked on or in `func_name`.
+
+    "root" is the whole kernel, for `annotate` and `get_child_blocks`.
+    """
     return Rewrite(kernel, name)
 
 
 @primitive()
-def get_loops(kernel: Kernel, block: Block) -> Rewrite:
+def get_loops(kernel: Kernel, block: Unit) -> Rewrite:
     """The loops around a block, outermost first."""
-    return Rewrite(kernel, site_of(kernel, block).loops)
+    return Rewrite(kernel, () if isinstance(block, Kernel) else site_of(kernel, block).loops)
 
 
 @primitive()
-def get_child_blocks(kernel: Kernel, block_or_loop: Statement | None = None) -> Rewrite:
+def get_child_blocks(kernel: Kernel, block_or_loop: Scope | None = None) -> Rewrite:
     """The blocks under a loop, or with no argument, all blocks of the kernel being worked on."""
-    if block_or_loop is None:
+    if block_or_loop is None or isinstance(block_or_loop, Kernel):
         return Rewrite(kernel, kernel.blocks)
     return Rewrite(kernel, blocks_in(block_or_loop.body) if isinstance(block_or_loop, Loop) else [])
 
@@ -41,6 +45,6 @@ def get_consumers(kernel: Kernel, block: Block) -> Rewrite:
 
 
 @primitive()
-def get_output_blocks(kernel: Kernel, scope_block: Block | None = None) -> Rewrite:
+def get_output_blocks(kernel: Kernel, scope_block: Unit | None = None) -> Rewrite:
     """The blocks that write an argument of the kernel."""
     return Rewrite(kernel, [block for block in kernel.blocks if block.buffer in kernel.params])

@@ -1,0 +1,256 @@
+"""One loop into several that run in turn, and several into one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.analysis.accesses import Use
+from workbench.analysis.dependences import fission_conflict
+from workbench.ir.guards import NEVER
+from workbench.ir.index import Index, Var
+from workbench.ir.plain import has_separate_reduction, without_init
+from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in, new_id, statements
+from workbench.ir.tree import (
+    fresh_loops,
+    fresh_name,
+    map_blocks,
+    nest,
+    site_of,
+    splice,
+    substitute_loops,
+)
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.nests import renumbered
+from workbench.schedule.primitive import Rewrite, primitive
+from workbench.schedule.support import no_more_arguments, require_plain
+
+MAX_PIECES = 64
+
+
+def _cut(kernel: Kernel, loop: Loop, last: Statement) -> tuple[Loop, Loop]:
+    """Two loops that together do what one does: the first up to `last`, the second the rest."""
+    edge = site_of(kernel, blocks_in([last])[-1])
+
+    def is_later(use: Use) -> bool:
+        return use.site.path > edge.path
+
+    first = map_blocks([loop], lambda b: b if site_of(kernel, b).path <= edge.path else None)
+    second = map_blocks([loop], lambda b: b if site_of(kernel, b).path > edge.path else None)
+    if not second:
+        raise ScheduleError(f"nothing under {loop.name} comes after {last.name}", loop, last)
+    both = {each.id for each in statements(first)} & {each.id for each in statements(second)}
+    for shared in edge.loops:
+        if shared.id in both and (conflict := fission_conflict(kernel, shared, is_later)):
+            raise ScheduleError(
+                f"{conflict}; separate loops would reverse them"
+                if conflict.first
+                else str(conflict),
+                shared,
+                conflict=conflict,
+                hint="A value that passes between the two parts needs an element for each "
+                "iteration, and may not flow from the later part to the earlier.",
+            )
+
+    def fresh(statement: Statement) -> Statement:
+        if isinstance(statement, Loop) and statement.id in both:
+            return replace(statement, id=new_id(), body=tuple(map(fresh, statement.body)))
+        return statement
+
+    one, other = first[0], fresh(second[0])
+    assert isinstance(one, Loop) and isinstance(other, Loop)
+    return one, other
+
+
+@primitive("distribute {loop}", no_more_arguments)
+def fission(kernel: Kernel, loop: Loop, after: Statement | None = None) -> Rewrite:
+    """Give each statement in a loop its own copy of the loop, and give those loops.
+
+    With `after`, a block or loop at any depth inside, there is just one cut, behind it. Loops that
+    hold only one inner loop are copied along with it. Legal when no element is used by a later
+    statement and then, in a later iteration, by an earlier one, with one of them writing it.
+    """
+    cuts: Sequence[Statement] = [] if after is None else [after]
+    if after is None:
+        inner = loop
+        while len(inner.body) == 1 and isinstance(inner.body[0], Loop):
+            inner = inner.body[0]
+        cuts = inner.body[:-1]
+    elif after is loop or not site_of(kernel, after).is_under(site_of(kernel, loop)):
+        raise ScheduleError(f"{after.name} is not inside {loop.name}", loop, after)
+    if not cuts:
+        hint = "decompose_reduction separates a reduction from its init."
+        raise ScheduleError(f"{loop.name} holds only one block", loop, hint=hint)
+    loops = []
+    for last in cuts:
+        first, rest = _cut(kernel, loop, last)
+        kernel, loop = splice(kernel, loop, [first, rest]), rest
+        loops.append(first)
+    return Rewrite(kernel, [*loops, loop])
+
+
+def _are_tied(first: Sequence[Statement], second: Sequence[Statement]) -> bool:
+    return any(
+        one.buffer in (*other.reads, other.buffer) or other.buffer in one.reads
+        for one in blocks_in(first)
+        for other in blocks_in(second)
+    )
+
+
+def _suggest_neighbour(kernel: Kernel, loop: Loop) -> dict[str, Any]:
+    site = site_of(kernel, loop)
+    body = site.loops[-1].body if site.loops else kernel.body
+    others = [*body[site.path[-1] + 1 :], *reversed(body[: site.path[-1]])]
+    for other in others:
+        if isinstance(other, Loop) and other.extent == loop.extent:
+            return {"loops": [loop, other]}
+    raise ScheduleError(f"no loop beside {loop.name} has its extent", loop)
+
+
+@primitive("merge {loops}", _suggest_neighbour)
+def merge(kernel: Kernel, *loops: Loop) -> Rewrite:
+    """Run the bodies of loops of equal extent in one loop, and give it.
+
+    Loops around them that they do not share are merged too. Legal when no element is used by an
+    earlier body in a later iteration than by a later body, with one of them writing it.
+    """
+    sites = sorted((site_of(kernel, loop) for loop in loops), key=lambda site: site.path)
+    if len(sites) < 2 or any(b.is_under(a) for a, b in zip(sites, sites[1:], strict=False)):
+        raise ScheduleError("it takes two or more loops, none of them inside another", *loops)
+    depth = sites[0].shared_depth(sites[-1])
+    chains = [(*site.loops[depth:], site.node) for site in sites]
+    if len({tuple(loop.extent for loop in chain) for chain in chains}) > 1:
+        shapes = " and ".join(" × ".join(str(x.extent) for x in chain) for chain in chains)
+        hint = "peel or loop_partition can cut the longer one to size."
+        raise ScheduleError(f"the extents differ: {shapes}", *loops, hint=hint)
+    for chain in chains:
+        require_plain(*chain)
+        if crowded := [loop for loop in chain[:-1] if len(loop.body) > 1]:
+            reason = f"{crowded[0].name} holds other statements beside the next loop"
+            raise ScheduleError(reason, crowded[0], hint="Merge the outer loops first.")
+
+    outer, tops = sites[0].loops[:depth], [chain[0] for chain in chains]
+    inner = [statement for chain in chains for statement in chain[-1].body]
+    wanted = [(f"{loop.name}_m", loop.extent) for loop in chains[0]]
+    variables = fresh_loops(kernel, outer, inner, wanted)
+    body: list[Statement] = []
+    for chain in chains:
+        pairs = zip(chain, variables, strict=True)
+        values = {loop.var: Index.of(new) + loop.var.start for loop, new in pairs}
+        body += substitute_loops(chain[-1].body, values)
+    (merged,) = nest(variables, body)
+
+    # A statement between the loops goes before the merged loop if it can, else after it.
+    siblings = outer[-1].body if outer else kernel.body
+    between = siblings[sites[0].path[depth] : sites[-1].path[depth] + 1]
+    before: list[Statement] = []
+    behind: list[Statement] = []
+    passed: list[Statement] = []
+    for statement in between:
+        if any(statement is top for top in tops):
+            if _are_tied(behind, [statement]):
+                reason = f"{behind[-1].name} stands between them, and has to stay there"
+                raise ScheduleError(reason, *loops, behind[-1], is_certain=False)
+            passed.append(statement)
+        else:
+            (behind if _are_tied([*passed, *behind], [statement]) else before).append(statement)
+    result = kernel
+    for statement in between[1:]:
+        result = splice(result, statement, [])
+    result = splice(result, between[0], [*before, merged, *behind])
+
+    new_loops = site_of(result, body[0]).loops[depth:]
+    for count in range(1, len(tops)):
+        later = {block.id for block in blocks_in(tops[count:])}
+        for loop in new_loops:
+            conflict = fission_conflict(result, loop, lambda use, ids=later: use.block.id in ids)  # type: ignore[misc]
+            if conflict:
+                reason = f"once merged, {conflict}, the reverse of their present order"
+                hint = "compute_at brings blocks together with the overlap that they need."
+                raise ScheduleError(reason, *loops, conflict=conflict, hint=hint)
+    return Rewrite(result, new_loops[-1])
+
+
+def _narrowed(block: Block, old: Var, new: Var) -> Block | None:
+    """A block for just the part `new` of the range of a loop."""
+    if old in block.loops_of(block.reduced) and new.start > old.start:
+        block = without_init(block) if has_separate_reduction(block) else block
+    block = block.substitute_loops({old: Index.of(new)})
+    # An iterator that follows the loop shrinks with it, so that later steps see the true domain.
+    smaller = {
+        iterator: Var(iterator.name, new.extent, new.start)
+        for iterator, binding in block.binding_of.items()
+        if binding.as_var == new
+        and iterator.low <= new.low <= new.high <= iterator.high
+        and (iterator not in block.reduced or iterator.start == new.start)
+    }
+    block = replace(
+        block.substitute_iterators({v: Index.of(part) for v, part in smaller.items()}),
+        iterators=tuple(smaller.get(v, v) for v in block.iterators),
+        reduced=tuple(smaller.get(v, v) for v in block.reduced),
+    )
+    return None if NEVER in (block.guards, block.domain) else block
+
+
+def _pieces(kernel: Kernel, loop: Loop, sizes: Sequence[tuple[str, int]], main: int) -> Rewrite:
+    """Consecutive loops, from suffixes and extents. The piece `main` keeps the blocks' handles."""
+    require_plain(loop)
+    wanted = [(f"{loop.name}{suffix}", extent) for suffix, extent in sizes]
+    variables = fresh_loops(kernel, site_of(kernel, loop).loops, loop.body, wanted)
+    names = {block.name for block in kernel.blocks}
+    loops, start = [], loop.var.start
+    for position, variable in enumerate(variables):
+        variable = variable._replace(start=start)
+        start += variable.extent
+
+        def piece(block: Block, new: Var = variable, keeps: bool = position == main) -> Any:
+            part = _narrowed(block, loop.var, new)
+            if part is None or keeps:
+                return part
+            names.add(name := fresh_name(f"{block.name}_{new.name}", names))
+            return replace(part, name=name, id=new_id())
+
+        body = map_blocks(loop.body, piece)
+        if not body:
+            reason = f"nothing runs in iterations {variable.low} to {variable.high}"
+            raise ScheduleError(reason, loop)
+        loops.append(Loop(variable, body if position == main else renumbered(body)))
+    return Rewrite(splice(kernel, loop, loops), loops)
+
+
+@primitive("partition {loop}", lambda _, loop: {"factors": [max(loop.extent // 2, 1), None]})
+def loop_partition(
+    kernel: Kernel, loop: Loop, factors: list[int | None], preserve_unit_iters: bool = True
+) -> Rewrite:
+    """Cut a loop's range into consecutive loops with the given extents, and give them.
+
+    One extent may be None, for the remainder; with none, a remainder becomes a last loop. The
+    blocks of the first keep their names. Always legal: the order of iteration stays the same.
+    """
+    given = [factor for factor in factors if factor is not None]
+    rest = loop.extent - sum(given)
+    if not 0 < len(given) <= MAX_PIECES or len(given) < len(factors) - 1 or min(given) < 1:
+        reason = f"it takes 1 to {MAX_PIECES} positive extents, and at most one None"
+        raise ScheduleError(reason, loop, hint="An example: factors=[8, None].")
+    if rest < (len(given) < len(factors)):
+        reason = f"the extents come to {sum(given)}, and {loop.name} has {loop.extent} iterations"
+        raise ScheduleError(reason, loop)
+    extents = [rest if factor is None else factor for factor in factors]
+    extents += [rest] if sum(extents) < loop.extent else []
+    return _pieces(kernel, loop, [(str(n), extent) for n, extent in enumerate(extents)], 0)
+
+
+@primitive("peel {loop}", lambda *_: {"count": 1})
+def peel(kernel: Kernel, loop: Loop, count: int = 1) -> Rewrite:
+    """Move the first `count` iterations to a loop of their own, or the last if it is negative.
+
+    Gives both loops in order. Guards and border tests that either no longer needs are dropped.
+    Always legal: the order of iteration stays the same.
+    """
+    if not 0 < abs(count) < loop.extent:
+        reason = f"{loop.name} has {loop.extent} iterations, so {count} leaves one part empty"
+        raise ScheduleError(reason, loop)
+    rest = ("_main", loop.extent - abs(count))
+    sizes = [("_head", count), rest] if count > 0 else [rest, ("_tail", -count)]
+    return _pieces(kernel, loop, sizes, int(count > 0))
