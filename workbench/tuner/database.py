@@ -5,21 +5,16 @@ from __future__ import annotations
 import json
 import logging
 import math
-import numbers
 import os
 import sqlite3
 import uuid
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from workbench.analysis.verify import verify
 from workbench.errors import ArgumentError, Error, ParseError
 from workbench.folders import cache_folder
-from workbench.frontend.text import parse
-from workbench.ir.node import per_node
 from workbench.ir.printer import structural_key
 from workbench.ir.program import Kernel, as_kernel
 from workbench.schedule.errors import ScheduleError
@@ -29,83 +24,24 @@ from workbench.space.catalog import RejectedError, postprocess
 from workbench.space.default import default_schedule
 from workbench.target import Target, as_target
 from workbench.tuner.keys import family_key, target_key
+from workbench.tuner.records import (
+    Record,
+    from_json,
+    is_time,
+    note_as_json,
+    pack_trace,
+    parsed,
+    script_of,
+)
 from workbench.tuner.store import DatabaseError, Store
-from workbench.tuner.traces import replayed, working_kernel
+from workbench.tuner.traces import working_kernel
 
-EXPORT_FORMAT = "loop-workbench-record"
-EXPORT_VERSION = 1
 #: How many of the best records are tried before the default schedule is used.
 REPLAY_ATTEMPTS = 64
 
 logger = logging.getLogger("workbench")
 
 _COLUMNS = "target, seconds, failure, trace, sketch, decisions, fingerprint, beaten, uid"
-
-
-def pack_trace(trace: Trace) -> bytes:
-    return zlib.compress(json.dumps(trace.as_json(), separators=(",", ":")).encode())
-
-
-def unpack_trace(packed: bytes) -> Trace:
-    try:
-        return Trace.from_json(zlib.decompress(packed))
-    except (zlib.error, TypeError):
-        raise ParseError("the stored trace is damaged") from None
-
-
-@per_node
-def _script(kernel: Kernel) -> str:
-    return kernel.script()
-
-
-@lru_cache(maxsize=256)
-def _parsed(script: str) -> Kernel:
-    return as_kernel(parse(script))
-
-
-class Record(NamedTuple):
-    """One measured schedule. Its trace is decoded when it is asked for."""
-
-    #: The source text of the kernel that it was measured for.
-    script: str
-    target: str
-    #: Infinite for a trial that failed; `failure` is then its cause.
-    seconds: float
-    failure: str
-    packed_trace: bytes
-    #: Where it stands in the design space, if a search found it.
-    sketch: str
-    packed_decisions: str
-    #: The structural key of the scheduled kernel, by which a search avoids repeating it.
-    fingerprint: str
-    #: Whether it lost to another record when a search compared its leaders.
-    beaten: bool
-    uid: str
-
-    @property
-    def trace(self) -> Trace:
-        return unpack_trace(self.packed_trace)
-
-    @property
-    def kernel(self) -> Kernel:
-        return _parsed(self.script)
-
-    @property
-    def decisions(self) -> dict[str, int | str]:
-        try:
-            decisions = json.loads(self.packed_decisions)
-        except ValueError:
-            return {}
-        return decisions if isinstance(decisions, dict) else {}
-
-    def schedule(self, kernel: Kernel | None = None) -> Schedule:
-        """The record replayed on its kernel, or on one that differs only in its names."""
-        if kernel is not None and _script(kernel) == self.script:
-            return replayed(kernel, self.trace)
-        return replayed(kernel or self.kernel, self.trace, self.kernel)
-
-    def __repr__(self) -> str:
-        return f"<record of {self.failure or f'{self.seconds:.3g} s'} on {self.target}>"
 
 
 class Workload(NamedTuple):
@@ -165,7 +101,7 @@ class Database:
         trace = trace.trace if isinstance(trace, Schedule) else trace
         if not isinstance(trace, Trace):
             raise ArgumentError(f"trace must be a wb.Trace, such as sch.trace, not {trace!r}.")
-        if not _is_time(seconds):
+        if not is_time(seconds):
             raise ArgumentError(f"seconds must be a positive number, not {seconds!r}.")
         if target.kind == "emulator":
             raise ArgumentError("The emulator gives estimates, which are never stored as times.")
@@ -181,12 +117,15 @@ class Database:
 
     def best(self, kernel: object, target: Target | str = "cpu") -> Schedule | None:
         """The best stored schedule that replays and is valid, if there is one."""
-        kernel, target = as_kernel(kernel), as_target(target)
+        found = self.best_record(as_kernel(kernel), as_target(target))
+        return found[1] if found else None
+
+    def best_record(self, kernel: Kernel, target: Target) -> tuple[Record, Schedule] | None:
         problems = []
         found = None
         for record in self.leaders(kernel, target, REPLAY_ATTEMPTS):
             try:
-                found = checked_schedule(record, kernel, target)
+                found = record, checked_schedule(record, kernel, target)
                 break
             except Error as error:
                 problems.append(first_line(error))
@@ -212,19 +151,21 @@ class Database:
         source = as_database(other)
         if not source.path.exists():
             raise DatabaseError(f"There is no tuning database at {source.path}.")
-        return self._add_all(list(source._everything()))
+        return self._add_all(list(source._everything()), source._notes())
 
     def export_jsonl(self, path: str | os.PathLike[str]) -> int:
         """Write each record as one line of JSON, and give their number."""
         path = Path(path)
         if path.exists() and self.path.exists() and path.samefile(self.path):
             raise DatabaseError(f"{path} is the database itself; export to another file.")
-        lines = [json.dumps(_as_json(record)) + "\n" for record in self._everything()]
+        records = [record.as_json() for record in self._everything()]
+        notes = [note_as_json(*note) for note in self._notes()]
+        lines = [json.dumps(each) + "\n" for each in (*records, *notes)]
         try:
             path.write_text("".join(lines), encoding="utf-8")
         except OSError as error:
             raise DatabaseError(f"Cannot write {path}: {error.strerror}.") from None
-        return len(lines)
+        return len(records)
 
     def import_jsonl(self, path: str | os.PathLike[str]) -> int:
         """Add the new records of an export, and give their number. One bad line adds none."""
@@ -232,17 +173,31 @@ class Database:
             lines = Path(path).read_bytes().splitlines()
         except OSError as error:
             raise DatabaseError(f"Cannot read {path}: {error.strerror}.") from None
-        records = []
+        entries = []
         for number, line in enumerate(lines, 1):
             try:
-                records += [_from_json(json.loads(line))] if line.strip() else []
+                entries += [from_json(json.loads(line))] if line.strip() else []
             except (ValueError, RecursionError, Error) as error:
                 raise DatabaseError(
                     f"{path}, line {number}: {first_line(error)}. Nothing was imported."
                 ) from None
-        return self._add_all(records)
+        records = [each for each in entries if isinstance(each, Record)]
+        return self._add_all(records, [each for each in entries if not isinstance(each, Record)])
 
     # What follows is the tuner's side.
+
+    def remember(self, key: str, text: str) -> None:
+        """Keep a note beside the records, such as how a model was divided into tasks."""
+        with self._store.transaction() as connection:
+            connection.execute("INSERT OR REPLACE INTO notes VALUES (NULL, ?, ?)", (key, text))
+
+    def recalled(self, key: str) -> list[str]:
+        """The notes under a key, newest first."""
+        rows = self._store.read("SELECT text FROM notes WHERE key = ? ORDER BY id DESC", key)
+        return [text for (text,) in rows]
+
+    def _notes(self) -> list[tuple[str, str]]:
+        return self._store.read("SELECT key, text FROM notes ORDER BY id")
 
     def prepare_to_write(self) -> None:
         self._store.prepare_to_write()
@@ -264,7 +219,7 @@ class Database:
         """Store one trial, which may have failed, and give its uid."""
         packed = json.dumps(dict(decisions or {}), separators=(",", ":"), default=int)
         record = Record(
-            _script(kernel), target_key(target), seconds, failure, packed_trace,
+            script_of(kernel), target_key(target), seconds, failure, packed_trace,
             sketch, packed, fingerprint, False, uuid.uuid4().hex,
         )  # fmt: skip
         with self._store.transaction() as connection:
@@ -291,7 +246,7 @@ class Database:
         found = []
         for (script,) in rows:
             try:
-                found.append(_parsed(script))
+                found.append(parsed(script))
             except ParseError:
                 continue  # Stored by a release with a wider language.
         return found
@@ -317,7 +272,8 @@ class Database:
             return []
         rows = self._store.read(
             f"SELECT kernel, {_COLUMNS} FROM records WHERE kernel IN "
-            f"({', '.join('?' * len(scripts))}) AND target = ? {condition} ORDER BY {order} LIMIT ?",
+            f"({', '.join('?' * len(scripts))}) AND target = ? {condition} "
+            f"ORDER BY {order} LIMIT ?",
             *scripts,
             target_key(target),
             -1 if limit is None else limit,
@@ -329,9 +285,10 @@ class Database:
         scripts = dict(self._store.read("SELECT id, script FROM kernels"))
         return (Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:]) for row in rows)
 
-    def _add_all(self, records: list[Record]) -> int:
-        kernels = {script: _parsed(script) for script in {record.script for record in records}}
+    def _add_all(self, records: list[Record], notes: list[tuple[str, str]]) -> int:
+        kernels = {script: parsed(script) for script in {record.script for record in records}}
         with self._store.transaction() as connection:
+            connection.executemany("INSERT OR IGNORE INTO notes VALUES (NULL, ?, ?)", notes)
             ids = {text: _kernel_id(connection, text, kernel) for text, kernel in kernels.items()}
             return sum(_insert(connection, ids[record.script], record) for record in records)
 
@@ -352,60 +309,6 @@ def _insert(connection: sqlite3.Connection, kernel_id: int, record: Record) -> i
         f"INSERT OR IGNORE INTO records (kernel, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (kernel_id, record.target, seconds, *record[3:]),
     ).rowcount
-
-
-def _is_time(value: Any) -> bool:
-    return (
-        isinstance(value, numbers.Real)
-        and not isinstance(value, bool)
-        and 0 < float(value) < math.inf
-    )
-
-
-def _as_json(record: Record) -> dict[str, Any]:
-    return {
-        "format": EXPORT_FORMAT,
-        "version": EXPORT_VERSION,
-        "uid": record.uid,
-        "target": record.target,
-        "seconds": None if record.failure else record.seconds,
-        "failure": record.failure,
-        "beaten": bool(record.beaten),
-        "sketch": record.sketch,
-        "decisions": record.decisions,
-        "fingerprint": record.fingerprint,
-        "kernel": record.script,
-        "trace": record.trace.as_json(),
-    }
-
-
-def _from_json(data: Any) -> Record:
-    if not isinstance(data, dict) or data.get("format") != EXPORT_FORMAT:
-        raise ValueError("this is not an exported tuning record")
-    if data.get("version") != EXPORT_VERSION:
-        raise ValueError(
-            f"the record has format version {data.get('version')}, and this release reads "
-            f"version {EXPORT_VERSION}; upgrade loop-workbench"
-        )
-    for name in ("uid", "target", "failure", "sketch", "fingerprint", "kernel"):
-        if not isinstance(data.get(name), str):
-            raise ValueError(f'"{name}" must be a string')
-        data[name].encode()
-    if not data["failure"] and not _is_time(data.get("seconds")):
-        raise ValueError('"seconds" must be a positive number')
-    _parsed(data["kernel"])
-    return Record(
-        data["kernel"],
-        data["target"],
-        math.inf if data["failure"] else float(data["seconds"]),
-        data["failure"],
-        pack_trace(Trace.from_json(data.get("trace"))),
-        data["sketch"],
-        json.dumps(data.get("decisions", {}), separators=(",", ":")),
-        data["fingerprint"],
-        bool(data.get("beaten")),
-        data["uid"],
-    )
 
 
 def first_line(error: BaseException) -> str:

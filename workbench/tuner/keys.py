@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from functools import cache
 from pkgutil import resolve_name
 
 from workbench.ir.node import per_node
@@ -13,12 +12,16 @@ from workbench.ir.program import Kernel
 from workbench.target import Target
 
 
-@cache
 def _device_name() -> str:
     try:
         return str(resolve_name("workbench.runtime.cuda:device_name")())
     except (ImportError, AttributeError):
         return ""
+
+
+def can_run(target: Target) -> bool:
+    """Whether this machine has the hardware."""
+    return bool(_device_name()) if target.kind == "cuda" else target.runs_here
 
 
 def target_key(target: Target) -> str:

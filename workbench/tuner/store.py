@@ -39,6 +39,7 @@ _SCHEMA = (
         fingerprint TEXT NOT NULL,
         beaten INTEGER NOT NULL,
         uid TEXT NOT NULL UNIQUE)""",
+    "CREATE TABLE notes (id INTEGER PRIMARY KEY, key TEXT, text TEXT, UNIQUE (key, text))",
     "CREATE INDEX kernels_by_workload ON kernels (workload)",
     "CREATE INDEX kernels_by_family ON kernels (family)",
     "CREATE INDEX records_by_speed ON records (kernel, target, seconds, beaten)",

@@ -1,0 +1,75 @@
+"""What a search asks of whatever builds and times its candidates."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from workbench.errors import RunError
+from workbench.ir.program import Kernel
+from workbench.runtime.arguments import Array
+from workbench.target import Target
+
+#: Called often during any wait. It raises `Interrupted` to end the wait.
+Checkpoint = Callable[[], None]
+
+
+class Interrupted(BaseException):
+    """The search was stopped, or its time is up. No handler of a candidate's errors catches it."""
+
+
+class UnmeasurableError(RunError):
+    """No candidate of a task can be checked, as its unscheduled kernel does not run."""
+
+
+class Job(NamedTuple):
+    """What all candidates of one task share."""
+
+    #: Tells jobs apart in a worker's cache.
+    key: str
+    kernel: Kernel
+    target: Target
+    #: The user's array for each parameter, or None where one is to be made up.
+    inputs: tuple[Array | None, ...]
+    #: The longest that building, or running, one candidate may take.
+    timeout: float
+
+
+class Outcome(NamedTuple):
+    samples: tuple[float, ...] = ()
+    failure: str = ""
+    message: str = ""
+    build_seconds: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples) if self.samples else math.inf
+
+
+class Comparison(NamedTuple):
+    """Several kernels, timed in turns."""
+
+    outcomes: list[Outcome]
+    #: The share of the time that the timed threads spent waiting for a core.
+    contention: float = 0.0
+
+
+class Runner(Protocol):
+    def start(self) -> None:
+        """Get ready ahead of need."""
+
+    def measure(
+        self, job: Job, kernels: Iterable[Kernel], best: float
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Build, check and time kernels, and give each one's position and outcome as it is known.
+
+        `best` is the time to beat. `kernels` is read as builders become free.
+        """
+
+    def compare(self, job: Job, kernels: Sequence[Kernel], seconds: float) -> Comparison:
+        """Check kernels, and time them in turns for about so many seconds."""
+
+    def close(self) -> None:
+        """End every process that was started."""

@@ -1,0 +1,147 @@
+"""One tuning record, and its form in an export."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+import zlib
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from workbench.errors import ParseError
+from workbench.frontend.text import parse
+from workbench.ir.node import per_node
+from workbench.ir.program import Kernel, as_kernel
+from workbench.schedule.schedule import Schedule
+from workbench.schedule.trace import Trace
+from workbench.tuner.traces import replayed
+
+EXPORT_FORMAT = "loop-workbench-record"
+EXPORT_VERSION = 1
+
+
+def pack_trace(trace: Trace) -> bytes:
+    return zlib.compress(json.dumps(trace.as_json(), separators=(",", ":")).encode())
+
+
+def unpack_trace(packed: bytes) -> Trace:
+    try:
+        return Trace.from_json(zlib.decompress(packed))
+    except (zlib.error, TypeError):
+        raise ParseError("the stored trace is damaged") from None
+
+
+@per_node
+def script_of(kernel: Kernel) -> str:
+    return kernel.script()
+
+
+@lru_cache(maxsize=256)
+def parsed(script: str) -> Kernel:
+    return as_kernel(parse(script))
+
+
+class Record(NamedTuple):
+    """One measured schedule. Its trace is decoded when it is asked for."""
+
+    #: The source text of the kernel that it was measured for.
+    script: str
+    target: str
+    #: Infinite for a trial that failed; `failure` is then its cause.
+    seconds: float
+    failure: str
+    packed_trace: bytes
+    #: Where it stands in the design space, if a search found it.
+    sketch: str
+    packed_decisions: str
+    #: The structural key of the scheduled kernel, by which a search avoids repeating it.
+    fingerprint: str
+    #: Whether it lost to another record when a search compared its leaders.
+    beaten: bool
+    uid: str
+
+    @property
+    def trace(self) -> Trace:
+        return unpack_trace(self.packed_trace)
+
+    @property
+    def kernel(self) -> Kernel:
+        return parsed(self.script)
+
+    @property
+    def decisions(self) -> dict[str, int | str]:
+        try:
+            decisions = json.loads(self.packed_decisions)
+        except ValueError:
+            return {}
+        return decisions if isinstance(decisions, dict) else {}
+
+    def schedule(self, kernel: Kernel | None = None) -> Schedule:
+        """The record replayed on its kernel, or on one that differs only in its names."""
+        if kernel is not None and script_of(kernel) == self.script:
+            return replayed(kernel, self.trace)
+        return replayed(kernel or self.kernel, self.trace, self.kernel)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": EXPORT_FORMAT,
+            "version": EXPORT_VERSION,
+            "uid": self.uid,
+            "target": self.target,
+            "seconds": None if self.failure else self.seconds,
+            "failure": self.failure,
+            "beaten": bool(self.beaten),
+            "sketch": self.sketch,
+            "decisions": self.decisions,
+            "fingerprint": self.fingerprint,
+            "kernel": self.script,
+            "trace": self.trace.as_json(),
+        }
+
+    def __repr__(self) -> str:
+        return f"<record of {self.failure or f'{self.seconds:.3g} s'} on {self.target}>"
+
+
+def is_time(value: Any) -> bool:
+    return (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and 0 < float(value) < math.inf
+    )
+
+
+def note_as_json(key: str, text: str) -> dict[str, Any]:
+    return {"format": EXPORT_FORMAT, "version": EXPORT_VERSION, "note": key, "text": text}
+
+
+def from_json(data: Any) -> Record | tuple[str, str]:
+    """One line of an export: a record, or a note."""
+    if not isinstance(data, dict) or data.get("format") != EXPORT_FORMAT:
+        raise ValueError("this is not an exported tuning record")
+    if data.get("version") != EXPORT_VERSION:
+        raise ValueError(
+            f"the record has format version {data.get('version')}, and this release reads "
+            f"version {EXPORT_VERSION}; upgrade loop-workbench"
+        )
+    if isinstance(data.get("note"), str) and isinstance(data.get("text"), str):
+        return data["note"].encode().decode(), data["text"].encode().decode()
+    for name in ("uid", "target", "failure", "sketch", "fingerprint", "kernel"):
+        if not isinstance(data.get(name), str):
+            raise ValueError(f'"{name}" must be a string')
+        data[name].encode()
+    if not data["failure"] and not is_time(data.get("seconds")):
+        raise ValueError('"seconds" must be a positive number')
+    parsed(data["kernel"])
+    return Record(
+        data["kernel"],
+        data["target"],
+        math.inf if data["failure"] else float(data["seconds"]),
+        data["failure"],
+        pack_trace(Trace.from_json(data.get("trace"))),
+        data["sketch"],
+        json.dumps(data.get("decisions", {}), separators=(",", ":")),
+        data["fingerprint"],
+        bool(data.get("beaten")),
+        data["uid"],
+    )

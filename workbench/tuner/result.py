@@ -1,0 +1,207 @@
+"""What a search found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from workbench.errors import ArgumentError
+from workbench.ir import services
+from workbench.ir.program import Kernel, Module, as_module
+from workbench.runtime.build import build_module
+from workbench.runtime.timing import format_seconds
+from workbench.schedule.schedule import Schedule
+from workbench.target import Target
+from workbench.tuner.database import Database
+from workbench.tuner.events import Ending, TaskState
+from workbench.tuner.tasks import is_model
+from workbench.tuner.traces import apply_trace
+
+JSON_VERSION = 1
+_ENDINGS = {
+    "trials": "",
+    "seconds": ", until the time was up",
+    "exhausted": ", until no task had more to try",
+    "stopped": ", until it was stopped",
+    "error": ", until an error ended it",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class TaskResult:
+    """One task. A time is None where nothing was measured, and always on the emulator."""
+
+    name: str
+    ops: tuple[str, ...]
+    weight: float
+    #: The unscheduled kernel, and the arithmetic operations in one call of it.
+    kernel: Kernel
+    operations: int
+    state: TaskState
+    budget: int
+    trials: int
+    failures: Mapping[str, int]
+    failure_examples: Mapping[str, str]
+    _schedule: Callable[[], Schedule]
+    _twins: tuple[str, ...] = ()
+    #: The hand schedule if there is one, else the default schedule.
+    baseline_seconds: float | None = None
+    default_seconds: float | None = None
+    best_seconds: float | None = None
+    #: The range of the middle half of the winner's samples, as a share of `best_seconds`.
+    spread: float | None = None
+    #: Whether the times are those of the final comparison, which a stop may cut short.
+    is_confirmed: bool = False
+    #: On the emulator: costs with no unit.
+    baseline_estimate: float | None = None
+    best_estimate: float | None = None
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """The winner, with plain numbers in its trace."""
+        return self._schedule()
+
+    @property
+    def script(self) -> str:
+        """The winner's steps as Python, for a schedule called `sch`."""
+        return self.schedule.trace.as_python()
+
+    @property
+    def speedup(self) -> float | None:
+        if self.baseline_seconds is None or self.best_seconds is None:
+            return None
+        return self.baseline_seconds / self.best_seconds
+
+    @property
+    def gflops(self) -> float | None:
+        return None if self.best_seconds is None else self.operations / self.best_seconds / 1e9
+
+    def __repr__(self) -> str:
+        best = "" if self.best_seconds is None else f", {format_seconds(self.best_seconds)}"
+        return f"<task {self.name}: {self.trials} trials{best}>"
+
+
+@dataclass(frozen=True, repr=False)
+class TuningResult:
+    tasks: list[TaskResult]
+    target: Target
+    #: The wall time of the search, and why it ended.
+    seconds: float
+    reason: Ending
+    warnings: tuple[str, ...]
+    database: Database
+    _program: Any = field(compare=False)
+    _tuning_list: list[str] | None = None
+
+    @property
+    def trials(self) -> int:
+        return sum(task.trials for task in self.tasks)
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.target.kind == "emulator"
+
+    def task(self, name: str) -> TaskResult:
+        for task in self.tasks:
+            if name in (task.name, *task._twins):
+                return task
+        names = ", ".join(task.name for task in self.tasks)
+        raise ArgumentError(f"No task is called {name!r}. There are: {names}.")
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """The whole kernel or module, with every winner applied. For a model, its tasks."""
+        if is_model(self._program):
+            module = Module({task.name: task.kernel for task in self.tasks})
+        elif isinstance(self._program, Schedule):
+            module = self._program.original
+        else:
+            module = as_module(self._program)
+        quick = Schedule(module, verify_steps=False)
+        for name in module:
+            task = self.task(name)
+            if quick.func_working_on != name:
+                quick.work_on(name)
+            apply_trace(task.schedule.trace, quick, task.kernel)
+        sch = Schedule(module)
+        sch.restore(quick.state)
+        return sch
+
+    @property
+    def script(self) -> str:
+        return self.schedule.trace.as_python()
+
+    def build(self) -> Any:
+        """The best of everything, ready to call."""
+        if not is_model(self._program):
+            return build_module(self.schedule.mod, self.target)
+        winners = {t.name: t.schedule for t in self.tasks if t.best_seconds or t.best_estimate}
+        return self._program.build_for(self.target, self.database, winners, self._tuning_list)
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header, and a row of text for each task."""
+        header = ["task", "weight", "trials", "baseline", "best", "speedup", "GFLOP/s", "failures"]
+        if self.is_estimate:
+            header[3:7] = ["baseline (estimate)", "best (estimate)"]
+        rows = []
+        for task in self.tasks:
+            failures = ", ".join(f"{n} {cause}" for cause, n in task.failures.items())
+            cells = _estimates(task) if self.is_estimate else _times(task)
+            rows.append([task.name, f"{task.weight:g}", str(task.trials), *cells, failures])
+        return header, rows
+
+    def summary(self) -> str:
+        note = " Costs are estimates from the emulator, not times." if self.is_estimate else ""
+        count = f"{self.trials} trial{'' if self.trials == 1 else 's'}"
+        return f"{count} in {self.seconds:.1f} s{_ENDINGS[self.reason]}.{note}"
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain data for `json.dumps`."""
+        names = (
+            "name ops weight state budget trials baseline_seconds default_seconds best_seconds "
+            "spread is_confirmed speedup gflops baseline_estimate best_estimate failures "
+            "failure_examples script"
+        ).split()
+        return {
+            "version": JSON_VERSION,
+            "target": self.target.kind,
+            "is_estimate": self.is_estimate,
+            "trials": self.trials,
+            "seconds": self.seconds,
+            "reason": self.reason,
+            "database": str(self.database.path),
+            "warnings": list(self.warnings),
+            "tasks": [{name: getattr(task, name) for name in names} for task in self.tasks],
+        }
+
+    def __repr__(self) -> str:
+        return f"{format_table(*self.table())}\n{self.summary()}"
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return services.provided("display")(self)
+
+
+def format_table(header: list[str], rows: list[list[str]]) -> str:
+    """Columns of plain text. Characters that a terminal would act on are shown as `?`."""
+    lines = [
+        ["".join(c if c.isprintable() else "?" for c in cell) for cell in row]
+        for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _times(task: TaskResult) -> list[str]:
+    spread = "" if task.spread is None else f" ± {task.spread:.0%}"
+    return [
+        "-" if task.baseline_seconds is None else format_seconds(task.baseline_seconds),
+        "-" if task.best_seconds is None else format_seconds(task.best_seconds) + spread,
+        "-" if task.speedup is None else f"{task.speedup:.2f}x",
+        "-" if task.gflops is None else f"{task.gflops:.3g}",
+    ]
+
+
+def _estimates(task: TaskResult) -> list[str]:
+    return ["-" if x is None else f"{x:.4g}" for x in (task.baseline_estimate, task.best_estimate)]

@@ -1,0 +1,129 @@
+"""Dividing a kernel, a module, a hand schedule or a model into the tasks of a search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import ArgumentError
+from workbench.ir.printer import structural_key
+from workbench.ir.program import Kernel, as_module
+from workbench.runtime.arguments import Array
+from workbench.schedule.schedule import Schedule
+from workbench.schedule.trace import Trace
+from workbench.target import Target, as_target
+from workbench.tuner.traces import steps_on
+
+
+@dataclass(frozen=True)
+class Task:
+    """One distinct kernel."""
+
+    name: str
+    #: The ONNX operator types that are fused in it.
+    ops: tuple[str, ...]
+    #: How many times it runs.
+    weight: float
+    kernel: Kernel = field(repr=False)
+    #: Whether the tuning list asks for it.
+    is_listed: bool = True
+    #: The steps of the user's schedule.
+    hand: Trace | None = field(default=None, repr=False)
+    #: The other kernels of a module that differ from it only in their names.
+    twins: tuple[str, ...] = field(default=(), repr=False)
+
+
+def is_model(program: object) -> bool:
+    return hasattr(program, "build_for")
+
+
+def tasks_of(
+    program: Any, target: Target | str = "cpu", tuning_list: Iterable[str] | None = None
+) -> list[Task]:
+    """Every task of a program, marked by whether the tuning list names it or an operator in it."""
+    entries = read_tuning_list(tuning_list)
+    if is_model(program):
+        found = program.tasks(as_target(target), entries)
+        tasks = [Task(each.name, tuple(each.ops), each.weight, each.kernel) for each in found]
+    else:
+        tasks = _kernel_tasks(program)
+    if entries is None:
+        return tasks
+    words = [{task.name, *task.twins, *task.ops} for task in tasks]
+    for entry in () if is_model(program) else entries:  # A model checks the list itself.
+        if not any(entry in each for each in words):
+            names = ", ".join(name for task in tasks for name in (task.name, *task.twins))
+            raise ArgumentError(f"In tuning_list, {entry!r} matches no task. There are: {names}.")
+    return [
+        replace(task, is_listed=not its.isdisjoint(entries))
+        for task, its in zip(tasks, words, strict=True)
+    ]
+
+
+def read_tuning_list(given: Any) -> list[str] | None:
+    entries = (
+        [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else given
+    )
+    if entries is None or (isinstance(entries, list) and all(isinstance(x, str) for x in entries)):
+        return entries
+    raise ArgumentError(
+        f"tuning_list must be a list of task names or operator types, not {given!r}."
+    )
+
+
+def _kernel_tasks(program: object) -> list[Task]:
+    sch = program if isinstance(program, Schedule) else None
+    module = sch.original if sch else as_module(program)
+    tasks: dict[tuple[str, str], Task] = {}
+    for name, kernel in module.items():
+        key = structural_key(kernel), structural_key(sch.mod[name] if sch else kernel)
+        if first := tasks.get(key):
+            tasks[key] = replace(first, weight=first.weight + 1, twins=(*first.twins, name))
+        else:
+            hand = steps_on(sch, name) if sch and sch.mod[name] != kernel else None
+            tasks[key] = Task(name, (), 1, kernel, hand=hand)
+    return list(tasks.values())
+
+
+def inputs_of(tasks: Sequence[Task], given: Any) -> list[tuple[Array | None, ...]]:
+    """For each task, the user's array for each of its parameters, or None."""
+    if given is None:
+        return [_arrays(task.kernel, None) for task in tasks]
+    if callable(given):
+        return [_arrays(t.kernel, given(t.kernel) if t.is_listed else None) for t in tasks]
+    if isinstance(given, Mapping) and not any(isinstance(x, np.ndarray) for x in given.values()):
+        names = [task.name for task in tasks]
+        if unknown := [name for name in given if name not in names]:
+            raise ArgumentError(
+                f"In inputs, {unknown[0]!r} is no task, and its value is no array. "
+                f"The tasks are: {', '.join(names)}."
+            )
+        return [_arrays(task.kernel, given.get(task.name)) for task in tasks]
+    if sum(task.is_listed for task in tasks) > 1:
+        raise ArgumentError("With several tasks, inputs must map task names to their arrays.")
+    return [_arrays(task.kernel, given if task.is_listed else None) for task in tasks]
+
+
+def _arrays(kernel: Kernel, given: Any) -> tuple[Array | None, ...]:
+    names = [param.name for param in kernel.params]
+    if isinstance(given, Sequence) and len(given) <= len(names):
+        given = dict(zip(names, given, strict=False))
+    if not isinstance(given, Mapping | None) or not set(given or ()) <= set(names):
+        raise ArgumentError(
+            f"The inputs of {kernel.name} must be arrays for {', '.join(names)}, "
+            "in a list or by name."
+        )
+    arrays = []
+    for param in kernel.params:
+        array = (given or {}).get(param.name)
+        array = None if array is None else np.array(array)
+        if array is not None and (array.shape, array.dtype) != (param.shape, param.dtype.numpy):
+            raise ArgumentError(
+                f"Input {param.name} of {kernel.name} must have shape {param.shape} and dtype "
+                f"{param.dtype.numpy}, not {array.shape} and {array.dtype}."
+            )
+        arrays.append(array)
+    return tuple(arrays)
