@@ -1,0 +1,282 @@
+// The dashboard's view: its controls, and the drawing of the plots when the model changes.
+
+const BUDGETS = { max_trials: 'Trials', max_trials_per_task: 'Per task', max_seconds: 'Seconds' };
+const HINT = 'Click a trial to open its schedule in the explorer.';
+/** With no plotly.js after this long, there is probably no kernel: show the saved picture. */
+const PATIENCE_MILLISECONDS = 15000;
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+const box = (name, ...children) => make('div', { className: `lwd-${name}` }, ...children);
+
+/** The budgets and the choice of tasks, which the next Start or Resume uses. */
+class Settings {
+  constructor() {
+    this.inputs = {};
+    const labels = Object.entries(BUDGETS).map(([name, label]) => {
+      const isTime = name === 'max_seconds';
+      const limits = { min: isTime ? 0 : 1, step: isTime ? 'any' : 1 };
+      this.inputs[name] = make('input', { type: 'number', placeholder: 'no limit', ...limits });
+      return make('label', {}, label, this.inputs[name]);
+    });
+    this.boxes = new Map();
+    this.count = make('summary', {});
+    this.list = box('choices');
+    this.chooser = make('details', { className: 'lwd-chooser' }, this.count, this.list);
+    this.list.addEventListener('change', () => this.noteChoice());
+    this.node = make('fieldset', {}, ...labels, this.chooser);
+  }
+
+  fill(settings) {
+    for (const name in BUDGETS) this.inputs[name].value = settings[name] ?? '';
+    this.given = settings.tuning_list;
+    this.isChosenHere = false;
+  }
+
+  noteChoice() {
+    this.isChosenHere = true;
+    this.showCount();
+  }
+
+  chosen() {
+    return [...this.boxes].filter(([, input]) => input.checked).map(([name]) => name);
+  }
+
+  showCount() {
+    this.count.textContent = `Tasks: ${this.chosen().length} of ${this.boxes.size}`;
+  }
+
+  show(tasks, isBusy) {
+    this.node.disabled = isBusy;
+    this.chooser.hidden = tasks.length < 2;
+    if (JSON.stringify([...this.boxes.keys()]) !== JSON.stringify(tasks.map(task => task.name))) {
+      this.boxes = new Map(tasks.map(task => [task.name, make('input', { type: 'checkbox' })]));
+      const setAll = checked => () => {
+        this.boxes.forEach(input => (input.checked = checked));
+        this.noteChoice();
+      };
+      this.list.replaceChildren(
+        box('row', make('button', { onclick: setAll(true) }, 'All'), make('button', { onclick: setAll(false) }, 'None')),
+        ...[...this.boxes].map(([name, input]) => make('label', {}, input, name))
+      );
+      this.isChosenHere = false;
+    }
+    if (!this.isChosenHere) {
+      for (const task of tasks) this.boxes.get(task.name).checked = task.state !== 'skipped';
+    }
+    this.showCount();
+  }
+
+  /** The arguments for `wb.tune`. It throws if a field holds something that is not a budget. */
+  read() {
+    const settings = { tuning_list: this.isChosenHere ? this.chosen() : this.given };
+    if (this.isChosenHere && !settings.tuning_list.length) throw new Error('Choose a task to tune.');
+    for (const [name, input] of Object.entries(this.inputs)) {
+      if (!input.checkValidity()) throw new Error(`${BUDGETS[name]}: ${input.validationMessage}`);
+      settings[name] = input.value === '' ? null : Number(input.value);
+    }
+    return settings;
+  }
+}
+
+class View {
+  constructor(model) {
+    Object.assign(this, { model, focus: null, zoom: null, drawn: {}, plots: {}, notes: {} });
+    this.settings = new Settings();
+    this.title = box('title');
+    this.status = box('status');
+    this.bar = make('progress', { max: 1, ariaLabel: 'Progress of the search' });
+    this.action = make('button', { className: 'lwd-action', onclick: () => this.act() });
+    this.openBest = make('button', { onclick: () => this.open(this.best, 'best') }, 'Open best');
+    this.taskMenu = make('select', { ariaLabel: 'Task to plot' });
+    this.taskMenu.onchange = () =>
+      this.setFocus(this.taskMenu.value === '' ? null : Number(this.taskMenu.value));
+    this.message = make('div', { className: 'lwd-message', role: 'status', tabIndex: 0 }, HINT);
+    this.hiding = make('style', {}, model.get('_hiding_rule'));
+    const panels = Object.entries(PLOTS).map(([name, [title]]) => {
+      this.plots[name] = box('plot', box('loading', 'Loading the plots…'));
+      this.notes[name] = make('span', {});
+      const heading = box('heading', make('b', {}, title), this.notes[name]);
+      return box(`panel lwd-${name}`, heading, box('window', this.plots[name]));
+    });
+    this.root = box(
+      'root tex2jax_ignore mathjax_ignore',
+      box('row', this.title, this.status),
+      this.bar,
+      box('row', this.action, this.settings.node, this.taskMenu, this.openBest),
+      box('grid', ...panels),
+      this.message
+    );
+    // Keys typed into a field are not for the notebook's shortcuts.
+    this.root.dataset.lmSuppressShortcuts = 'true';
+    this.settings.fill(model.get('_settings'));
+  }
+
+  say(text, isProblem = false) {
+    this.message.textContent = text;
+    this.message.classList.toggle('lwd-problem', isProblem);
+  }
+
+  act() {
+    if (this.model.get('_search').phase === 'running') return this.model.send({ kind: 'stop' });
+    try {
+      this.model.send({ kind: 'start', settings: this.settings.read() });
+      this.settings.chooser.open = false;
+      this.say(HINT);
+    } catch (error) {
+      this.say(error.message, true);
+    }
+  }
+
+  open(trial, kind = 'open') {
+    this.say('Opening…');
+    this.model.send({ kind, trial });
+  }
+
+  setFocus(focus) {
+    Object.assign(this, { focus, zoom: null });
+    this.update();
+  }
+
+  clicked(name, key) {
+    if (key === undefined) return;
+    if (name === 'tasks') return this.setFocus(this.focus === key ? null : key);
+    if (name !== 'failures') return this.open(key);
+    const [task, message] = this.model.get('_search').examples[key] ?? [];
+    this.say(message ? `${key}, in ${task}: ${message}` : `${key}: no message was kept.`, true);
+  }
+
+  /** Many changes make one redraw, and a redraw waits for the one before it. */
+  update() {
+    this.isStale = true;
+    if (this.isDrawing) return;
+    this.isDrawing = true;
+    setTimeout(async () => {
+      this.isStale = false;
+      try {
+        if (!this.isClosed) await this.draw();
+      } finally {
+        this.isDrawing = false;
+        if (this.isStale) this.update();
+      }
+    });
+  }
+
+  showControls(search) {
+    const summary = this.model.get('summary');
+    this.root.dataset.loopWorkbench = JSON.stringify(summary);
+    this.root.dataset.phase = search.phase;
+    this.title.textContent = summary.title;
+    this.status.textContent = this.status.title = summary.status;
+    this.bar.value = search.progress;
+    const labels = { ready: 'Start', running: 'Stop', stopping: 'Stop', ended: 'Resume' };
+    this.action.textContent = labels[search.phase];
+    this.action.title = search.phase === 'ended' ? 'Go on, with this budget once more' : '';
+    this.action.disabled = search.phase === 'stopping';
+    this.settings.show(search.tasks, ['running', 'stopping'].includes(search.phase));
+    this.taskMenu.hidden = search.tasks.length < 2;
+    if (this.taskMenu.length !== search.tasks.length + 1) {
+      const options = search.tasks.map((task, index) => new Option(task.name, index));
+      this.taskMenu.replaceChildren(new Option('All tasks', ''), ...options);
+    }
+    if (this.taskMenu.value !== String(this.focus ?? '')) this.taskMenu.value = this.focus ?? '';
+    const notices = search.notices.join('\n');
+    if (notices && notices !== this.notices) this.say((this.notices = notices), true);
+  }
+
+  async draw() {
+    const search = this.model.get('_search');
+    this.showControls(search);
+    const trials = unpackTrials(this.model.get('_points'));
+    const selected = selectTrials(trials, search.tasks, this.focus);
+    this.best = selected.fastest?.number;
+    this.openBest.disabled = !this.best;
+    if (!this.plotly || !this.root.offsetWidth) return;
+    const scene = { ...search, ...selected, focus: this.focus, zoom: this.zoom };
+    const style = getComputedStyle(this.root);
+    const font = { color: style.color, family: style.fontFamily, size: 11 };
+    for (const [name, [, figureOf]] of Object.entries(PLOTS)) {
+      const plot = this.plots[name];
+      const { data, layout: own, note = '' } = figureOf(scene);
+      const layout = {
+        width: plot.parentNode.clientWidth,
+        height: plot.parentNode.clientHeight,
+        paper_bgcolor: '#00000000',
+        plot_bgcolor: '#00000000',
+        margin: { l: 0, r: 0, t: 0, b: 0 },
+        showlegend: false,
+        hovermode: 'closest',
+        font,
+        ...own
+      };
+      this.notes[name].textContent = this.notes[name].title = note;
+      const signature = JSON.stringify([data, layout]);
+      if (signature === this.drawn[name] || this.isClosed) continue;
+      const isFirst = !this.drawn[name];
+      this.drawn[name] = signature;
+      if (isFirst) plot.replaceChildren();
+      const options = { displayModeBar: false, typesetMath: false, showTips: false, doubleClick: 'autosize' };
+      await this.plotly.react(plot, data, layout, options);
+      if (isFirst) this.listen(name, plot);
+      // Between plots, the page can answer the user.
+      await new Promise(resolve => setTimeout(resolve));
+    }
+    this.root.dataset.trials = trials.length;
+  }
+
+  listen(name, plot) {
+    plot.on('plotly_click', event => this.clicked(name, event.points[0]?.customdata));
+    if (name !== 'latency') return;
+    plot.on('plotly_relayout', change => {
+      const range = [change['xaxis.range[0]'], change['xaxis.range[1]']];
+      this.zoom = range[0] === undefined ? null : range;
+      this.drawn.latency = 'stale';
+      this.update();
+    });
+  }
+}
+
+function render({ model, el }) {
+  const view = new View(model);
+  const update = () => view.update();
+  const handlers = {
+    'change:_search': update,
+    'change:_points': update,
+    'change:summary': update,
+    'change:_settings': () => view.settings.fill(model.get('_settings')),
+    'msg:custom': (message, buffers) => {
+      if (message.kind === 'library') receiveLibrary(buffers[0]);
+      if (message.kind === 'note') view.say(message.text, message.isProblem);
+    }
+  };
+  for (const [event, handler] of Object.entries(handlers)) model.on(event, handler);
+  view.showControls(model.get('_search'));
+  el.append(view.hiding, view.root);
+
+  const waiting = setTimeout(() => (view.hiding.disabled = true), PATIENCE_MILLISECONDS);
+  requestLibrary(model).then(plotly => {
+    clearTimeout(waiting);
+    view.hiding.disabled = false;
+    view.plotly = plotly;
+    update();
+  });
+  const size = new ResizeObserver(update);
+  size.observe(view.root);
+  const theme = new MutationObserver(update);
+  theme.observe(document.body, { attributeFilter: ['data-jp-theme-name', 'data-vscode-theme-kind'] });
+
+  return () => {
+    view.isClosed = true;
+    clearTimeout(waiting);
+    size.disconnect();
+    theme.disconnect();
+    for (const [event, handler] of Object.entries(handlers)) model.off(event, handler);
+    for (const name in view.drawn) view.plotly.purge(view.plots[name]);
+  };
+}
+
+export default { render };
