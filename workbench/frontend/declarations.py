@@ -8,7 +8,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from workbench.frontend.expressions import ExpressionParser
-from workbench.ir.expr import Buffer, Call
+from workbench.ir.dtypes import boolean
+from workbench.ir.expr import Buffer, Call, Const
 from workbench.ir.index import Index, Opaque, Var
 from workbench.ir.program import Annotations
 
@@ -26,6 +27,12 @@ def buffer_type(parser: ExpressionParser, name: str, annotation: ast.expr) -> Bu
         )
     inside = annotation.slice
     extents = parser.indices(inside.elts if isinstance(inside, ast.Tuple) else [inside])
+    return Buffer(name, checked_shape(parser, name, inside, extents), dtype)
+
+
+def checked_shape(
+    parser: ExpressionParser, name: str, inside: ast.expr, extents: list[Index]
+) -> tuple[int, ...]:
     if any(extent.terms or extent.constant < 0 for extent in extents):
         raise parser.error(inside, f"the sizes of {name} must be constants that are not negative")
     shape = tuple(extent.constant for extent in extents)
@@ -33,7 +40,7 @@ def buffer_type(parser: ExpressionParser, name: str, annotation: ast.expr) -> Bu
         raise parser.error(
             inside, f"{name} is too large: the limits are 2**56 elements and 32 axes"
         )
-    return Buffer(name, shape, dtype)
+    return shape
 
 
 def keywords(
@@ -53,15 +60,15 @@ def literal(parser: ExpressionParser, node: ast.expr) -> Any:
         return tuple(literal(parser, each) for each in node.elts)
     if isinstance(node, ast.Constant) and isinstance(node.value, str | bool):
         return node.value
-    value = getattr(parser.value(node).expr, "value", None)
-    if value is None:
-        raise parser.error(node, "a constant is needed here")
-    return value
+    expr = parser.value(node).expr
+    if not isinstance(expr, Const):
+        raise parser.error(node, "a number, a string or a list of them is needed here")
+    return bool(expr.value) if expr.dtype is boolean else expr.value
 
 
 def string(parser: ExpressionParser, node: ast.expr) -> str:
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value):
-        raise parser.error(node, "a string is needed here")
+        raise parser.error(node, "a string in quotes is needed here")
     return node.value
 
 

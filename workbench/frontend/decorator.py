@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from workbench.errors import ArgumentError, ParseError
-from workbench.frontend.sizes import define
 from workbench.frontend.source import Source
+from workbench.frontend.templates import define
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:

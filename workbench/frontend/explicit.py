@@ -18,14 +18,15 @@ def store(parser: ExpressionParser, node: ast.stmt) -> tuple[Load, Expr]:
     """The target and value of an assignment to an element."""
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Subscript):
         target = parser.element(node.target)
-    elif isinstance(node, ast.Assign) and isinstance(node.targets[-1], ast.Subscript):
-        target = parser.element(node.targets[-1])
+    elif isinstance(node, ast.Assign) and [type(x) for x in node.targets] == [ast.Subscript]:
+        assert isinstance(node.targets[0], ast.Subscript)
+        target = parser.element(node.targets[0])
     else:
         raise parser.error(node, "expected a store to a buffer, as in `C[i] = 0.0`")
     value = parser.value(node.value)
     try:
         if isinstance(node, ast.AugAssign):
-            value = values.binary(parser.operator(node), Value(target), value)
+            value = parser.binary(parser.operator(node), Value(target), value)
         return target, values.convert(value, target.dtype)
     except TypingError as error:
         raise parser.error(node, str(error)) from None
@@ -80,7 +81,11 @@ def explicit_block(parser: ExpressionParser, node: ast.With, outer: Guards) -> B
         body.pop(0)
 
     outside = parser.names
-    parser.names = {k: v for k, v in outside.items() if isinstance(v, View) and not v.prefix}
+    parser.names = {
+        name: it
+        for name, it in outside.items()
+        if (not it.prefix if isinstance(it, View) else not it.expr.variables)
+    }
     parser.names |= {v.name: Value(index_value(Index.of(v)), True) for v in bindings}
     domain: Guards = ()
     if body and isinstance(body[0], ast.Expr) and (limit := _call(parser, body[0].value, "domain")):
@@ -105,6 +110,8 @@ def explicit_block(parser: ExpressionParser, node: ast.With, outer: Guards) -> B
     if init is not None:
         if init[0] != target:
             raise parser.error(node, "a block's init and update must store to the same element")
+        if any(index.variables & {*reduced} for index in target.indices):
+            raise parser.error(node, "a `reduce` iterator cannot choose the element; use `spatial`")
         block = replace(block, init=init[1], reduced=tuple(reduced))
     notes = declarations.annotations(parser, options.get("annotations"))
     block = replace(block, domain=domain, condition=condition, annotations=notes)

@@ -7,13 +7,14 @@ import difflib
 import math
 from collections.abc import Mapping
 from functools import reduce
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.errors import ParseError
 from workbench.frontend import values
+from workbench.frontend.captures import LIBRARIES, Imported, frozen, is_sequence
+from workbench.frontend.functions import FUNCTIONS
 from workbench.frontend.source import Source
 from workbench.frontend.values import TypingError, Value
 from workbench.ir.dtypes import BY_NAME, DType, boolean, f64, find_dtype, i64
@@ -21,7 +22,6 @@ from workbench.ir.expr import FALSE, TRUE, Buffer, Const, Expr, Load, call, cast
 from workbench.ir.index import Index
 from workbench.ir.operators import MATH
 
-LIBRARIES = ("wb", "workbench", "math", "np", "numpy")
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi, "e": math.e, "tau": math.tau}
 SPELLINGS = {
     "fabs": "abs",
@@ -36,7 +36,6 @@ SPELLINGS = {
     "round": "rint",
     "bool_": "bool",
 }
-OTHER_FUNCTIONS = ("abs", "min", "max", "rsqrt", "isnan", "isinf", "where", "clip", "checked")
 BINARY = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -60,6 +59,7 @@ ADVICE = {
     ast.List: "lists are not supported; declare a temporary, as in `T: f32[4]`",
     ast.Tuple: "a tuple is not a number; use one element at a time",
 }
+UNSUPPORTED = "a kernel cannot use this expression; it has numbers, elements, operators and calls"
 
 
 class View(NamedTuple):
@@ -92,27 +92,40 @@ class ExpressionParser:
     def error(self, node: ast.AST, reason: str) -> ParseError:
         return self.source.error(node, reason)
 
-    def library_name(self, node: ast.expr) -> str | None:
-        """`name` for a bare `name`, or one under `wb.`, `math.` or `np.`."""
+    def imported(self, node: ast.expr) -> Imported | None:
+        """What a bare name, or one under `wb.`, `math.` or `np.`, stands for."""
         if isinstance(node, ast.Name):
-            return node.id
+            found = self.captured.get(node.id)
+            return found if isinstance(found, Imported) else Imported("", node.id)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            module = self.captured.get(node.value.id)
-            name = module.__name__ if isinstance(module, ModuleType) else node.value.id
-            return node.attr if name in LIBRARIES else None
+            found = self.captured.get(node.value.id)
+            if isinstance(found, Imported):
+                return None if found.name else Imported(found.library, node.attr)
+            if node.value.id in LIBRARIES:
+                return Imported(LIBRARIES[node.value.id], node.attr)
         return None
+
+    def library_name(self, node: ast.expr) -> str | None:
+        found = self.imported(node)
+        return found.name if found else None
 
     def outside(self, node: ast.expr) -> Any:
         """The captured object, or the buffer's shape, that a node names. None if neither."""
         if isinstance(node, ast.Name) and node.id not in self.own_names:
             return self.captured.get(node.id)
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            view = self.names.get(node.value.id)
+        if isinstance(node, ast.Attribute):
+            view = self.names.get(node.value.id) if isinstance(node.value, ast.Name) else None
             if isinstance(view, View) and not view.is_scalar:
-                return {"shape": view.shape, "dtype": view.buffer.dtype}.get(node.attr)
+                known = {"shape": view.shape, "dtype": view.buffer.dtype, "ndim": len(view.shape)}
+                return {**known, "size": math.prod(view.shape)}.get(node.attr)
+            owner = self.outside(node.value)
+            if owner is not None and not isinstance(owner, Imported) and node.attr[0] != "_":
+                return frozen(getattr(owner, node.attr, None))
         if isinstance(node, ast.Subscript):
             items = self.outside(node.value)
-            if isinstance(items, tuple | list):
+            if isinstance(items, Mapping) and isinstance(node.slice, ast.Constant):
+                return frozen(items.get(node.slice.value))
+            if is_sequence(items):
                 position = self.integer(node.slice)
                 if not -len(items) <= position < len(items):
                     raise self.error(node, f"there is no item {position} among {len(items)}")
@@ -122,7 +135,9 @@ class ExpressionParser:
     def dtype(self, node: ast.expr) -> DType | None:
         """The element type that a node names, if it names one."""
         found = self.outside(node)
-        if isinstance(found, DType | np.dtype | str | type):
+        if isinstance(found, DType | np.dtype | str) or (
+            isinstance(found, type) and issubclass(found, np.generic)
+        ):
             return find_dtype(found)
         name = self.library_name(node) or ""
         return BY_NAME.get(SPELLINGS.get(name, name))
@@ -131,7 +146,7 @@ class ExpressionParser:
         """A constant whole number."""
         expr = self.value(node).expr
         if not isinstance(expr, Const) or not expr.dtype.is_integer:
-            raise self.error(node, "a constant integer is needed here")
+            raise self.error(node, "a constant integer is needed here, such as 4")
         return int(expr.value)
 
     def indices(self, nodes: list[ast.expr]) -> list[Index]:
@@ -139,7 +154,7 @@ class ExpressionParser:
         found = []
         for node in nodes:
             items = self.outside(node.value if isinstance(node, ast.Starred) else node)
-            if isinstance(items, tuple | list):
+            if is_sequence(items):
                 found += [self.as_index(node, self.constant(node, item)) for item in items]
             else:
                 found.append(self.index(node))
@@ -163,14 +178,18 @@ class ExpressionParser:
     def value(self, node: ast.expr) -> Value:
         read = getattr(self, f"read_{type(node).__name__.lower()}", None)
         if read is None:
-            raise self.error(node, ADVICE.get(type(node), "a kernel cannot use this expression"))
+            raise self.error(node, ADVICE.get(type(node), UNSUPPORTED))
         try:
-            return read(node)  # type: ignore[no-any-return]
+            return values.limited(read(node))
         except TypingError as error:
             raise self.error(node, str(error)) from None
 
     def constant(self, node: ast.expr, found: Any) -> Value:
         """A captured number."""
+        if isinstance(found, Imported):
+            if found.name not in CONSTANTS:
+                raise self.error(node, f"{ast.unparse(node)} is not a number; call it, or pick one")
+            found = CONSTANTS[found.name]
         if isinstance(found, np.generic) and (dtype := find_dtype(found.dtype)):
             return Value(const(found, dtype))
         if isinstance(found, bool | int | float):
@@ -184,7 +203,7 @@ class ExpressionParser:
 
     def read_constant(self, node: ast.Constant) -> Value:
         if not isinstance(node.value, bool | int | float):
-            raise self.error(node, "a number is needed here")
+            raise self.error(node, "a real number is needed here, such as 0 or 1.5")
         return values.number(node.value)
 
     def read_name(self, node: ast.Name) -> Value:
@@ -211,7 +230,11 @@ class ExpressionParser:
     def read_attribute(self, node: ast.Attribute) -> Value:
         if (name := self.library_name(node)) in CONSTANTS:
             return values.number(CONSTANTS[name])
-        raise self.error(node, "attributes are not supported; bind the number to a name outside")
+        if (found := self.outside(node)) is not None:
+            return self.constant(node, found)
+        raise self.error(
+            node, f"{ast.unparse(node)} is not a known number; bind it to a name outside the kernel"
+        )
 
     def element(self, node: ast.Subscript) -> Load:
         parts: list[ast.expr] = []
@@ -244,14 +267,17 @@ class ExpressionParser:
         return BINARY[type(node.op)]
 
     def read_binop(self, node: ast.BinOp) -> Value:
-        return values.binary(self.operator(node), self.value(node.left), self.value(node.right))
+        return self.binary(self.operator(node), self.value(node.left), self.value(node.right))
+
+    def binary(self, op: str, first: Value, second: Value) -> Value:
+        return values.binary(op, first, second)
 
     def read_unaryop(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return Value(call("not", self.condition(node.operand)), True)
         operand = node.operand
         if isinstance(node.op, ast.USub) and isinstance(operand, ast.Constant):
-            if isinstance(operand.value, int):
+            if type(operand.value) is int:
                 return values.number(-operand.value)  # The least i64 has no positive twin.
         if isinstance(node.op, ast.UAdd):
             return self.value(operand)
@@ -275,7 +301,7 @@ class ExpressionParser:
                 raise self.error(node, "`in` and `is` are not supported; compare with == or <")
             if isinstance(op, ast.Gt | ast.GtE):
                 left, right = right, left
-            result = call("and", result, values.binary(COMPARE[type(op)], left, right).expr)
+            result = call("and", result, self.binary(COMPARE[type(op)], left, right).expr)
         return Value(result, all(each.weak for each in operands))
 
     def read_ifexp(self, node: ast.IfExp) -> Value:
@@ -287,16 +313,20 @@ class ExpressionParser:
     def read_call(self, node: ast.Call) -> Value:
         if node.keywords:
             raise self.error(node, "functions in a kernel take no keyword arguments")
-        name = self.library_name(node.func) or ast.unparse(node.func)
+        name = self.library_name(node.func) or ast.unparse(node.func)[:60]
         first = node.args[0] if len(node.args) == 1 else None
         if name == "len" and isinstance(first, ast.Name):
             if isinstance(view := self.names.get(first.id), View) and view.shape:
                 return values.number(view.shape[0])
+        if name == "len" and first and is_sequence(items := self.outside(first)):
+            return values.number(len(items))
         if name == "float" and isinstance(first, ast.Constant) and isinstance(first.value, str):
             try:
                 return values.number(float(first.value))
             except ValueError:
-                raise self.error(first, "this is not a number") from None
+                raise self.error(
+                    first, 'this is not a number; try "inf", "-inf" or "nan"'
+                ) from None
         if dtype := self.dtype(node.func):
             return Value(cast(self.arguments(node, name, 1)[0].expr, dtype))
         return self.function(node, SPELLINGS.get(name, name))
@@ -313,11 +343,13 @@ class ExpressionParser:
             return Value(cast(self.arguments(node, name, 1)[0].expr, dtype), True)
         if name in ("min", "max"):
             operands = self.arguments(node, name, max(len(node.args), 2))
-            return reduce(lambda a, b: values.binary(name, a, b), operands)
+            return reduce(lambda a, b: self.binary(name, a, b), operands)
         if name == "abs" or (name in MATH and MATH[name][0] == 1):
             result = values.unary(name, *self.arguments(node, name, 1))
-            written = ast.unparse(node.func)
-            if written in ("round", "math.floor", "math.ceil", "math.trunc"):
+            written = self.imported(node.func)
+            if written == ("", "round") or (
+                written == ("math", name) and name in ("floor", "ceil", "trunc")
+            ):
                 return Value(cast(result.expr, i64), True)  # These give a Python int.
             return result
         if name in MATH:
@@ -337,9 +369,11 @@ class ExpressionParser:
             x, low, high = self.arguments(node, name, 3)
             return values.binary("min", values.binary("max", x, low), high)
         if name == "checked":
-            index = cast(self.arguments(node, name, 2)[0].expr, i64)
-            return Value(call(name, index, const(self.integer(node.args[1]), i64)))
-        advice = _suggestion(name, [*MATH, *OTHER_FUNCTIONS]) or "; write its work out in place"
+            index, extent = (cast(each.expr, i64) for each in self.arguments(node, name, 2))
+            if not isinstance(extent, Const):
+                raise self.error(node, "the extent must be a constant, as in checked(x, 8)")
+            return Value(call(name, index, extent))
+        advice = _suggestion(name, [*FUNCTIONS]) or "; write its work out in place"
         if name == "sum":
             advice = "; accumulate in a loop, as in `total += A[k]`"
         raise self.error(node, f"a kernel cannot call {name}{advice}")

@@ -1,22 +1,17 @@
-"""Named sizes, and kernels that wait for them."""
+"""Named sizes, and arithmetic on them."""
 
 from __future__ import annotations
 
-import ast
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
+from workbench.errors import ArgumentError
 
-from workbench.errors import ArgumentError, ParseError
-from workbench.frontend.expressions import ExpressionParser
-from workbench.frontend.source import Source
-from workbench.frontend.statements import read_function
-from workbench.ir.index import Index
-from workbench.ir.program import Kernel
-
-_OPERATORS = ("add", "sub", "mul", "floordiv", "mod", "truediv", "pow")
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "truediv": "/"}
+SIGNS |= {"pow": "**"}
+_MAX_TEXT = 2000
+_MAX_BITS = 4096
 
 
 class Size:
@@ -25,9 +20,25 @@ class Size:
     def __init__(self, name: str, parts: tuple[Any, ...] = ()) -> None:
         self.name = name
         self._parts = parts
+        self._text = f"(({parts[0]}) {SIGNS[name]} ({parts[1]}))" if parts else name
+        if parts and not any(str(part).startswith("-") for part in parts):
+            self._text = f"({parts[0]} {SIGNS[name]} {parts[1]})"
+        if len(self._text) > _MAX_TEXT:
+            raise ArgumentError("This arithmetic on sizes is too long; give it a size of its own.")
 
     def __repr__(self) -> str:
-        return self.name
+        return self._text
+
+    def __neg__(self) -> Size:
+        return Size("sub", (0, self))
+
+    def _unknown(self, *_: Any) -> NoReturn:
+        raise ArgumentError(
+            f"{self} has no value until the kernel is specialized; outside a kernel, it allows "
+            "only + - * / // % and **."
+        )
+
+    __index__ = __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
 
     @property
     def open_names(self) -> list[str]:
@@ -38,10 +49,13 @@ class Size:
     def resolve(self, sizes: Mapping[str, int]) -> Any:
         if not self._parts:
             return sizes[self.name]
+        first, second = (resolved(part, sizes) for part in self._parts)
         try:
-            return getattr(operator, self.name)(*(resolved(part, sizes) for part in self._parts))
-        except ZeroDivisionError:
-            raise ArgumentError(f"With the sizes {dict(sizes)}, a size divides by zero.") from None
+            if self.name == "pow" and abs(second) * int(first).bit_length() > _MAX_BITS:
+                raise OverflowError("it is too large")
+            return getattr(operator, self.name)(first, second)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise ArgumentError(f"With the sizes {dict(sizes)}, {self} fails: {error}.") from None
 
 
 def _define(name: str) -> None:
@@ -49,7 +63,7 @@ def _define(name: str) -> None:
     setattr(Size, f"__r{name}__", lambda self, other: Size(name, (other, self)))
 
 
-for _name in _OPERATORS:
+for _name in SIGNS:
     _define(_name)
 
 
@@ -63,7 +77,7 @@ def sizes(names: str) -> Any:
 
 
 class _OneSize(Size):
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Size]:
         # Both `N = sizes("N")` and `(N,) = sizes("N")` work.
         yield Size(self.name)
 
@@ -78,137 +92,3 @@ def resolved(value: Any, known: Mapping[str, int]) -> Any:
     if isinstance(value, tuple | list) and open_names(value):
         return tuple(resolved(each, known) for each in value)
     return value.resolve(known) if isinstance(value, Size) else value
-
-
-def define(source: Source, node: ast.FunctionDef, scope: Mapping[str, Any]) -> Kernel | Template:
-    """Read a function, capturing what it names from `scope`."""
-    used = dict.fromkeys(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
-    captured = {name: scope[name] for name in used if name in scope}
-    if any(open_names(value) for value in captured.values()):
-        return Template(source, node, captured)
-    return read_function(source, node, captured)
-
-
-class Template:
-    """A kernel with open sizes. `specialize` fixes them, and a call takes them from the arrays."""
-
-    def __init__(self, source: Source, node: ast.FunctionDef, captured: Mapping[str, Any]) -> None:
-        self.name = node.name
-        self._source = source
-        self._node = node
-        self._captured = captured
-        self._kernels: dict[tuple[int, ...], Kernel] = {}
-        self._by_shapes: dict[tuple[tuple[int, ...], ...], Kernel] = {}
-        #: The names of the open sizes.
-        self.sizes = tuple(
-            dict.fromkeys(n for value in captured.values() for n in open_names(value))
-        )
-        self._check_language()
-
-    def _check_language(self) -> None:
-        """Report now what is wrong whatever the sizes are: the same error for unlike ones."""
-        errors = []
-        for size in (48, 61):
-            try:
-                read_function(
-                    self._source, self._node, self._scope(dict.fromkeys(self.sizes, size))
-                )
-                return
-            except ParseError as error:
-                errors.append(error)
-            except ArgumentError:
-                return
-        if errors[0].reason == errors[1].reason and "outside" not in errors[0].reason:
-            raise errors[0]
-
-    def _scope(self, known: Mapping[str, int]) -> dict[str, Any]:
-        return {name: resolved(value, known) for name, value in self._captured.items()}
-
-    def specialize(self, **given: int) -> Kernel:
-        """The kernel with every size fixed."""
-        if set(given) != set(self.sizes):
-            raise ArgumentError(
-                f"{self.name} has the open sizes {', '.join(self.sizes)}, "
-                f"but got {', '.join(given) or 'none'}."
-            )
-        for name, size in given.items():
-            if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 0:
-                raise ArgumentError(f"The size {name} must be a whole number, not {size!r}.")
-        key = tuple(int(given[name]) for name in self.sizes)
-        if key not in self._kernels:
-            scope = self._scope(dict(zip(self.sizes, key, strict=True)))
-            self._kernels[key] = read_function(self._source, self._node, scope)
-        return self._kernels[key]
-
-    @property
-    def mod(self) -> NoReturn:
-        example = ", ".join(f"{name}=64" for name in self.sizes)
-        raise ArgumentError(
-            f"{self.name} has open sizes. Fix them: {self.name}.specialize({example})."
-        )
-
-    def script(self) -> str:
-        """The source, with its sizes and captured numbers declared."""
-        probe = dict.fromkeys(self.sizes, 1)
-        lines = [f'{", ".join(self.sizes)} = wb.sizes("{" ".join(self.sizes)}")']
-        for name, value in self._captured.items():
-            if isinstance(value, int | float) and name not in probe:
-                lines.append(f"{name} = {value!r}")
-        return "\n".join([*lines, "", ast.unparse(self._node), ""])
-
-    def __repr__(self) -> str:
-        return self.script()
-
-    def __call__(self, *arrays: Any, **named: Any) -> None:
-        """Run in place, with sizes taken from the arrays."""
-        params = [*self._node.args.posonlyargs, *self._node.args.args]
-        names = [param.arg for param in params]
-        if len(arrays) > len(names) or set(named) != set(names[len(arrays) :]):
-            raise ArgumentError(
-                f"{self.name} takes {len(names)} arrays ({', '.join(names)}), "
-                f"but got {len(arrays) + len(named)}."
-            )
-        arrays += tuple(named[name] for name in names[len(arrays) :])
-        shapes = tuple(tuple(np.shape(array)) for array in arrays)
-        if shapes not in self._by_shapes:
-            self._by_shapes[shapes] = self.specialize(**self._infer(params, shapes))
-        self._by_shapes[shapes](*arrays)
-
-    def _infer(
-        self, params: Sequence[ast.arg], shapes: Sequence[tuple[int, ...]]
-    ) -> dict[str, int]:
-        """Solve for sizes one at a time, from axes that are linear in a single unknown."""
-
-        def extents(known: Mapping[str, int]) -> list[Index]:
-            parser = ExpressionParser(
-                self._source, self._scope(dict.fromkeys(self.sizes, 1) | dict(known))
-            )
-            found = []
-            for param, shape in zip(params, shapes, strict=True):
-                assert isinstance(param.annotation, ast.Subscript)
-                inside = param.annotation.slice
-                axes = parser.indices(inside.elts if isinstance(inside, ast.Tuple) else [inside])
-                if len(axes) != len(shape):
-                    raise ArgumentError(
-                        f"Argument {param.arg} of {self.name} needs {len(axes)} axes, not {len(shape)}."
-                    )
-                found += axes
-            return found
-
-        actual = [size for shape in shapes for size in shape]
-        known: dict[str, int] = {}
-        while unknown := [name for name in self.sizes if name not in known]:
-            base = extents(known)
-            moved = {name: extents({**known, name: 5041}) for name in unknown}
-            for axis, size in enumerate(actual):
-                slopes = {n: (moved[n][axis] - base[axis]).constant for n in unknown}
-                involved = [name for name, slope in slopes.items() if slope]
-                if len(involved) == 1 and slopes[involved[0]] % 5040 == 0:
-                    step = slopes[involved[0]] // 5040
-                    known[involved[0]] = max(1 + (size - base[axis].constant) // step, 0)
-                    break
-            else:
-                raise ArgumentError(
-                    f"The arrays do not tell {', '.join(unknown)}; call {self.name}.specialize first."
-                )
-        return known

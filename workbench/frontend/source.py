@@ -11,6 +11,7 @@ from workbench.errors import ArgumentError, ParseError
 MAX_CHARACTERS = 4_000_000
 #: The deepest syntax tree. A sum of n terms is n deep.
 MAX_NESTING = 200
+_WRAPPING = re.compile(r" *```\w* *|(%%?[a-z]+|!pip)( .*)?")
 
 
 class Source:
@@ -19,13 +20,15 @@ class Source:
     def __init__(self, text: str | bytes, filename: str = "", first_line: int = 1) -> None:
         self.filename = filename
         self.first_line = first_line
-        text = self._decode(text).removeprefix("\ufeff").replace("\u00a0", " ")
+        text = self._decode(text).removeprefix("\ufeff").replace("\u00a0", " ").rstrip("\x1a")
         if len(text) > MAX_CHARACTERS:
             raise ParseError(f"the text is longer than {MAX_CHARACTERS:,} characters")
         self.lines = [
             re.sub(r"^[ \t]+", lambda blank: blank[0].expandtabs(4), line)
             for line in re.split(r"\r\n|\r|\n", text)
         ]
+        # Markdown's fences and a notebook's magics come along when people copy code.
+        self.lines = ["" if _WRAPPING.fullmatch(line) else line for line in self.lines]
         code = [line for line in self.lines if line.strip() and not line.lstrip().startswith("#")]
         # Text that is indented as a whole parses as the body of an `if`, which keeps its columns.
         self._shift = int(bool(code) and code[0].startswith(" "))
@@ -41,9 +44,13 @@ class Source:
             return text
         if not isinstance(text, bytes):
             raise ArgumentError(f"Expected source text, not {type(text).__name__}.")
+        is_wide = text[:2] in (b"\xff\xfe", b"\xfe\xff")
         try:
-            return text.decode("utf-16" if text[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+            return text.decode("utf-16" if is_wide else "utf-8")
         except UnicodeDecodeError as error:
+            lines = text.splitlines()
+            if not is_wide and all(line.partition(b"#")[0].isascii() for line in lines):
+                return text.decode("latin-1")  # The encoding matters only to comments.
             line = text[: error.start].count(b"\n") + 1
             raise ParseError("the text is not UTF-8; save it in that encoding", line) from None
 
@@ -55,7 +62,9 @@ class Source:
         except SyntaxError as error:
             raise self._error_at(error.lineno or 1, error.offset or 1, error.msg) from None
         except (RecursionError, MemoryError):
-            raise ParseError("the text nests too deeply", filename=self.filename) from None
+            raise ParseError(
+                "the text nests too deeply; name some parts as locals", filename=self.filename
+            ) from None
         except ValueError as error:
             raise ParseError(str(error), filename=self.filename) from None
 
@@ -78,5 +87,6 @@ class Source:
     def error(self, node: ast.AST, reason: str) -> ParseError:
         """An error that points at a node."""
         line = getattr(node, "lineno", 1 + self._shift)
-        before = self.lines[line - 1 - self._shift].encode()[: getattr(node, "col_offset", 0)]
+        text = self.lines[min(line - self._shift, len(self.lines)) - 1]
+        before = text.encode()[: getattr(node, "col_offset", 0)]
         return self._error_at(line, len(before.decode(errors="ignore")) + 1, reason)

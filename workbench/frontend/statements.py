@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +15,7 @@ from workbench.frontend.explicit import explicit_block, store
 from workbench.frontend.expressions import ExpressionParser, View
 from workbench.frontend.source import Source
 from workbench.frontend.values import TypingError, Value
-from workbench.ir.dtypes import DType
+from workbench.ir.dtypes import DType, i64
 from workbench.ir.expr import (
     FALSE,
     TRUE,
@@ -30,10 +32,11 @@ from workbench.ir.expr import (
 from workbench.ir.guards import NEVER
 from workbench.ir.index import Index, Var
 from workbench.ir.plain import fold_init
-from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
+from workbench.ir.program import Annotations, Block, Kernel, Loop, LoopKind, Statement
 from workbench.ir.tree import fresh_name, map_blocks
 
 LOOP_KINDS = {"range": LoopKind.SERIAL} | {kind.value: kind for kind in LoopKind}
+THREADS = r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread"
 ADVICE = {
     ast.While: "`while` is not supported; write `for step in range(limit):` with an `if` inside",
     ast.Break: "`break` is not supported; keep a flag in a local and test it with `if`",
@@ -49,19 +52,24 @@ class _WidenedError(Exception):
     """A local turned out to need a wider type, so the function is read again."""
 
 
-def read_function(source: Source, node: ast.FunctionDef, captured: Mapping[str, Any]) -> Kernel:
+def read_function(
+    source: Source,
+    node: ast.FunctionDef,
+    captured: Mapping[str, Any],
+    dialect: type[FunctionParser] | None = None,
+) -> Kernel:
     """The kernel that a function definition means."""
     local_types: dict[ast.AST, tuple[DType, bool]] = {}
     while True:
         try:
-            return _FunctionParser(source, captured, local_types).kernel(node)
+            return (dialect or FunctionParser)(source, captured, local_types).kernel(node)
         except _WidenedError:
             continue
         except RecursionError:
-            raise source.error(node, "this kernel nests too deeply") from None
+            raise source.error(node, "this nests too deeply; name some parts as locals") from None
 
 
-def _stored_names(nodes: Sequence[ast.AST]) -> list[str]:
+def stored_names(nodes: Sequence[ast.AST]) -> list[str]:
     """The names that statements assign to, or whose elements they assign to."""
     names = []
     for node in (each for top in nodes for each in ast.walk(top)):
@@ -73,7 +81,7 @@ def _stored_names(nodes: Sequence[ast.AST]) -> list[str]:
     return names
 
 
-class _FunctionParser(ExpressionParser):
+class FunctionParser(ExpressionParser):
     def __init__(
         self,
         source: Source,
@@ -83,7 +91,7 @@ class _FunctionParser(ExpressionParser):
         super().__init__(source, captured)
         #: The type of each local, by the node that first assigns it.
         self.local_types = local_types
-        self.first_assignments: dict[Buffer, tuple[ast.AST, Sequence[ast.stmt]]] = {}
+        self.first_assignments: dict[Buffer, tuple[ast.AST, Sequence[ast.stmt], Value]] = {}
         self.loops: list[Var] = []
         self.conditions: list[Expr] = []
         self.taken: set[str] = set()
@@ -93,6 +101,18 @@ class _FunctionParser(ExpressionParser):
         self.scope: Sequence[ast.stmt] = ()
         #: Locals of this loop that only some branches have set so far.
         self.partly_set: dict[str, View] = {}
+        self._store_counts: dict[int, Counter[str]] = {}
+
+    def times_stored(self, name: str) -> int:
+        """How many statements of the innermost loop assign to a name or to its elements."""
+        if id(self.scope) not in self._store_counts:
+            self._store_counts[id(self.scope)] = Counter(stored_names(self.scope))
+        return self._store_counts[id(self.scope)][name]
+
+    def written(self, nodes: Sequence[ast.stmt]) -> set[Buffer]:
+        """The buffers now in scope that some statements store to."""
+        views = [self.names.get(name) for name in stored_names(nodes)]
+        return {view.buffer for view in views if isinstance(view, View)}
 
     def kernel(self, node: ast.FunctionDef) -> Kernel:
         params = self.parameters(node)
@@ -101,7 +121,7 @@ class _FunctionParser(ExpressionParser):
             if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
                 self.own_names.add(each.id)
             if isinstance(each, ast.For):
-                self.taken |= set(_stored_names([each.target]))
+                self.taken |= set(stored_names([each.target]))
         self.scope = node.body
         kernel = Kernel(node.name, params, self.named(self.body(node.body)))
         for decorator in node.decorator_list:
@@ -112,16 +132,22 @@ class _FunctionParser(ExpressionParser):
                 )
                 notes = declarations.annotations(self, options.get("annotations"))
                 kernel = replace(kernel, name=name, annotations=notes)
+        return self.verified(kernel)
+
+    def verified(self, kernel: Kernel) -> Kernel:
         if violation := verify_input(kernel):
             raise self.error(self.origins[violation.place.id], violation.reason)
         return kernel
 
-    def parameters(self, node: ast.FunctionDef) -> tuple[Buffer, ...]:
+    def plain_arguments(self, node: ast.FunctionDef) -> list[ast.arg]:
         given = node.args
         if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
             raise self.error(node, "a kernel takes only plain arguments, with no defaults")
+        return [*given.posonlyargs, *given.args]
+
+    def parameters(self, node: ast.FunctionDef) -> tuple[Buffer, ...]:
         params = []
-        for argument in (*given.posonlyargs, *given.args):
+        for argument in self.plain_arguments(node):
             name = argument.arg
             if argument.annotation is None:
                 raise self.error(argument, f"{name} needs a type, as in `{name}: f32[64, 64]`")
@@ -172,7 +198,7 @@ class _FunctionParser(ExpressionParser):
                     return self.assignment(node)
                 case ast.AugAssign():
                     old = self.value(node.target)
-                    new = values.binary(self.operator(node), old, self.value(node.value))
+                    new = self.binary(self.operator(node), old, self.value(node.value))
                     return self.assign(node.target, new)
                 case ast.With():
                     guards, rest = split_condition(all_of(self.conditions))
@@ -185,7 +211,9 @@ class _FunctionParser(ExpressionParser):
                     return []
         except TypingError as error:
             raise self.error(node, str(error)) from None
-        raise self.error(node, ADVICE.get(type(node), "a kernel cannot hold this statement"))
+        raise self.error(
+            node, ADVICE.get(type(node), "a kernel holds only `for`, `if` and assignments")
+        )
 
     def emit(self, node: ast.AST, target: Load, value: Expr) -> list[Statement]:
         domain, condition = split_condition(all_of(self.conditions))
@@ -203,37 +231,48 @@ class _FunctionParser(ExpressionParser):
         if isinstance(over, ast.Call) and self.library_name(over.func) == "reversed" and over.args:
             over, backwards = over.args[0], True
         function = self.library_name(over.func) if isinstance(over, ast.Call) else None
+        function = "grid" if function == "ndindex" else function
         if not isinstance(over, ast.Call) or (function != "grid" and function not in LOOP_KINDS):
             raise self.error(
                 over, "a loop runs over range(...) or grid(...); index arrays inside it"
             )
-        if node.orelse:
-            raise self.error(node.orelse[0], "`for ... else` is not supported; dedent these lines")
-        targets = node.target.elts if isinstance(node.target, ast.Tuple) else [node.target]
         arguments = self.indices(over.args)
         ranges = [[extent] for extent in arguments] if function == "grid" else [arguments]
-        if len(targets) != len(ranges):
-            raise self.error(
-                node.target, f"this loop needs {len(ranges)} names, not {len(targets)}"
-            )
         options = declarations.keywords(self, over, ("annotations", "thread"))
         kind = LOOP_KINDS.get(str(function), LoopKind.SERIAL)
         if (kind is LoopKind.THREAD) != ("thread" in options):
             raise self.error(over, 'a GPU loop is `thread_binding(32, thread="threadIdx.x")`')
         thread = declarations.string(self, options["thread"]) if "thread" in options else ""
         notes = declarations.annotations(self, options.get("annotations"))
+        return self.nest(node, ranges, backwards, kind, thread, notes)
 
+    def nest(
+        self,
+        node: ast.For,
+        ranges: list[list[Index]],
+        backwards: bool,
+        kind: LoopKind,
+        thread: str,
+        notes: Annotations,
+    ) -> list[Statement]:
+        """The loops of one `for`, given the arguments of each one's range."""
+        if node.orelse:
+            raise self.error(node.orelse[0], "`for ... else` is not supported; dedent these lines")
+        targets = node.target.elts if isinstance(node.target, ast.Tuple) else [node.target]
+        if len(targets) != len(ranges):
+            raise self.error(
+                node.target, f"this loop needs {len(ranges)} names, not {len(targets)}"
+            )
+        if kind is LoopKind.THREAD and not re.fullmatch(THREADS, thread):
+            raise self.error(node.iter, f"{thread} is no GPU axis; write one like threadIdx.x")
         saved = self.names, self.loops, self.conditions, self.scope, self.partly_set
         self.names, self.loops, self.conditions = {**self.names}, [*self.loops], [*self.conditions]
         self.scope, self.partly_set = node.body, {}
         for target, bounds in zip(targets, ranges, strict=True):
-            self.enter_loop(target, over, bounds, backwards)
+            self.enter_loop(target, node.iter, bounds, backwards)
         variables = self.loops[len(saved[1]) :]
         body = tuple(self.body(node.body)) if all(v.extent for v in variables) else ()
         self.names, self.loops, self.conditions, self.scope, self.partly_set = saved
-        for name in _stored_names([node.target]):
-            if name != "_":
-                self.names.pop(name, None)
         for variable in reversed(variables if body else []):
             body = (Loop(variable, body, kind, thread, notes),)
             self.origins[body[0].id] = node
@@ -250,6 +289,11 @@ class _FunctionParser(ExpressionParser):
             name = fresh_name(name, outer)
         elif name in outer or name in self.names:
             raise self.error(target, f"{name} is already in use; give this loop another name")
+        self.open_loop(target, name, over, bounds, backwards)
+
+    def open_loop(
+        self, target: ast.Name, name: str, over: ast.expr, bounds: list[Index], backwards: bool
+    ) -> None:
         if len(self.loops) == MAX_DEPTH:
             raise self.error(target, f"loops nest more than {MAX_DEPTH} deep")
         variable, value, guards = declarations.loop_range(self, over, name, bounds, backwards)
@@ -262,9 +306,11 @@ class _FunctionParser(ExpressionParser):
         if condition in (TRUE, FALSE):
             return self.body(node.body if condition == TRUE else node.orelse)
         result: list[Statement] = []
-        views = [self.names.get(name) for name in _stored_names([*node.body, *node.orelse])]
-        written = {view.buffer for view in views if isinstance(view, View)}
-        is_one_store = len(views) == 1 and isinstance(node.body[0], ast.Assign | ast.AugAssign)
+        inside = [*node.body, *node.orelse]
+        written = self.written(inside)
+        is_one_store = len(stored_names(inside)) == 1 and isinstance(
+            node.body[0], ast.Assign | ast.AugAssign
+        )
         if not is_one_store and any(load.buffer in written for load in loads(condition)):
             # The branches change what the test reads, and the test is made only once.
             condition = self.keep("cond", node, Value(condition), result).expr
@@ -284,10 +330,9 @@ class _FunctionParser(ExpressionParser):
         self.taken.add(name)
         shape = (*(variable.extent for variable in self.loops), *buffer.shape)
         prefix = tuple(Index.of(variable) - variable.start for variable in self.loops)
-        aligns = tuple((axis + len(prefix), *rest) for axis, *rest in buffer.alignments)
-        return View(
-            replace(buffer, name=name, shape=shape, alignments=aligns), prefix, is_scalar, weak
-        )  # type: ignore[arg-type]
+        aligns = tuple((axis + len(prefix), n, offset) for axis, n, offset in buffer.alignments)
+        buffer = replace(buffer, name=name, shape=shape, alignments=aligns)
+        return View(buffer, prefix, is_scalar, weak)
 
     def keep(self, name: str, node: ast.AST, value: Value, into: list[Statement]) -> Value:
         """Store a value in a new local, and give a load of that."""
@@ -301,7 +346,7 @@ class _FunctionParser(ExpressionParser):
         if not isinstance(target, ast.Name):
             raise self.error(target, "only a plain name can be declared")
         if target.id in self.names:
-            raise self.error(target, f"{target.id} is already in use")
+            raise self.error(target, f"{target.id} is already in use; choose another name")
         if node.value is not None and (dtype := self.dtype(node.annotation)):
             value = values.convert(self.value(node.value), dtype)
             view = self.names[target.id] = self.fresh_view(Buffer(target.id, (), dtype), True)
@@ -342,13 +387,18 @@ class _FunctionParser(ExpressionParser):
         if view is not None and not view.is_scalar:
             example = f"{name}[{', '.join('ijklmn'[: len(view.shape)]) or '()'}] = ..."
             raise self.error(target, f"{name} is an array; assign one element, as in {example}")
-        if view is None and not loads(value.expr) and _stored_names(self.scope).count(name) == 1:
+        is_small = values.size(value.expr) <= values.REPEATABLE_SIZE
+        if view is None and is_small and not loads(value.expr) and self.times_stored(name) == 1:
             self.names[name] = value  # A name for an index or a constant needs no storage.
             return []
         first = self.first_assignments.get(view.buffer) if view else None
         if view is not None and first is not None:
             old = Value(Load(view.buffer, view.prefix), view.weak)
-            wider = values.common_type(old, value), old.weak and value.weak
+            dtype = values.common_type(old, value)
+            # A Python integer that the other type cannot hold, such as -1 beside a u8, stays exact.
+            if not all(values.fits(x, dtype) for x in (value, first[2]) if not loads(x.expr)):
+                dtype = i64
+            wider = dtype, old.weak and value.weak
             if first[1] is self.current and (value.dtype, value.weak) != (old.dtype, old.weak):
                 view = None  # Straight-line code gives the name a value of another type.
             elif wider != (old.dtype, old.weak):
@@ -357,7 +407,7 @@ class _FunctionParser(ExpressionParser):
         if view is None:
             dtype, weak = self.local_types.get(target, (value.dtype, value.weak))
             view = self.partly_set[name] = self.fresh_view(Buffer(name, (), dtype), True, weak)
-            self.first_assignments[view.buffer] = target, self.current
+            self.first_assignments[view.buffer] = target, self.current, value
         self.names[name] = view
         element = Load(view.buffer, view.prefix)
         return self.emit(target, element, values.convert(value, element.dtype))

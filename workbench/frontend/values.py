@@ -5,8 +5,24 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from workbench.ir.dtypes import DType, boolean, f64, i64, promote
-from workbench.ir.expr import Const, Expr, call, cast, const, select, value_range
+from workbench.ir.expr import (
+    Call,
+    Const,
+    Expr,
+    call,
+    cast,
+    const,
+    indices_of,
+    select,
+    value_range,
+)
+from workbench.ir.node import per_node
 from workbench.ir.operators import COMPARISONS, MATH
+
+#: The most operators in one expression, with every name and power written out.
+MAX_SIZE = 20_000
+#: A larger expression is computed once, not repeated where it is used.
+REPEATABLE_SIZE = 100
 
 
 class TypingError(Exception):
@@ -21,6 +37,25 @@ class Value(NamedTuple):
     @property
     def dtype(self) -> DType:
         return self.expr.dtype
+
+
+@per_node
+def size(expr: Expr) -> int:
+    """About how many operators an expression prints as. Shared parts count each time."""
+    if isinstance(expr, Call):
+        return 1 + sum(map(size, expr.args))
+    # A variable's key is only its name, but that of any other atom spells out its parts.
+    atoms = [atom for index in indices_of(expr) for atom, _ in index.terms]
+    return 1 + sum(1 if isinstance(atom, tuple) else 1 + len(atom.key) // 40 for atom in atoms)
+
+
+def limited(value: Value) -> Value:
+    if size(value.expr) > MAX_SIZE:
+        raise TypingError(
+            f"this expression has more than {MAX_SIZE:,} operators once written out; "
+            "name some parts as locals"
+        )
+    return value
 
 
 def number(value: bool | int | float) -> Value:
@@ -43,7 +78,7 @@ def common_type(first: Value, second: Value) -> DType:
     return promote(first.dtype, second.dtype)
 
 
-def _fits(value: Value, dtype: DType) -> bool:
+def fits(value: Value, dtype: DType) -> bool:
     if not (value.weak and value.dtype.is_integer and dtype.is_integer):
         return True
     low, high = value_range(value.expr)
@@ -52,7 +87,7 @@ def _fits(value: Value, dtype: DType) -> bool:
 
 def convert(value: Value, dtype: DType) -> Expr:
     """The value as a store to a buffer of `dtype` converts it."""
-    if isinstance(value.expr, Const) and not _fits(value, dtype):
+    if isinstance(value.expr, Const) and not fits(value, dtype):
         text = value.expr.text
         raise TypingError(f"{text} does not fit in {dtype}; widen the other side, as in i32(x)")
     return cast(value.expr, dtype)
@@ -67,7 +102,7 @@ def truth(value: Value) -> Expr:
 def _exact_type(first: Value, second: Value) -> DType:
     """A type that holds both values, for operators that compare or choose and never wrap."""
     dtype = common_type(first, second)
-    return dtype if _fits(first, dtype) and _fits(second, dtype) else i64
+    return dtype if fits(first, dtype) and fits(second, dtype) else i64
 
 
 def choose(condition: Expr, then: Value, otherwise: Value) -> Value:
@@ -108,6 +143,8 @@ def _power(base: Value, exponent: Value) -> Value | None:
         if isinstance(power, int) and base.dtype.is_integer and abs(power) <= 64:
             if base.expr.value or power >= 0:
                 return number(base.expr.value**power)
+        return None
+    if base.dtype.is_float and size(base.expr) > REPEATABLE_SIZE:
         return None
     if power not in range(5 if base.dtype.is_float else 9):
         return None

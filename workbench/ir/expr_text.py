@@ -135,6 +135,9 @@ def _expr(value: Expr) -> Text:
         condition = _wrap(_expr(value.args[0]), OR)
         return f"{_wrap(then, OR)} if {condition} else {otherwise[0]}", CHOICE
     args = _operands(value.args)
+    if value.op == "pow" and isinstance(exponent := value.args[1], Const):
+        # With a bare exponent, the parser would write a small power out as a product.
+        args[1] = f"{exponent.dtype}({exponent.text})", ATOM
     if value.op in INFIX:
         sign, level = INFIX[value.op]
         left = _wrap(args[0], level + (level == COMPARE))

@@ -95,7 +95,8 @@ def anonymous(kernel: Kernel) -> Kernel:
         )
 
     params = tuple(buffers[param] for param in kernel.params)
-    return Kernel("kernel", params, tuple(rename(statement, {}) for statement in kernel.body))
+    body = tuple(rename(statement, {}) for statement in kernel.body)
+    return Kernel("kernel", params, body, kernel.annotations)
 
 
 def literal(value: Any) -> str:
