@@ -89,6 +89,11 @@ class Dashboard(anywidget.AnyWidget):
             self._follow(run)
         self._paint()
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether there has been a search, and its last event is in the plots."""
+        return self._phase == "ended"
+
     def start(self, **changed: Any) -> TuningRun:
         """Start the search, or resume one that has ended, with any arguments of `wb.tune` changed."""
         with self._controls:
@@ -111,7 +116,7 @@ class Dashboard(anywidget.AnyWidget):
                 self._paint()
             self.run.stop()
 
-    def open(self, number: int) -> Schedule:
+    def open_trial(self, number: int) -> Schedule:
         """Open a trial, counted from 1 as in the plots, and give its schedule."""
         trial = self._trial(number)
         return self._show(self._run_of_trial[number - 1].schedule_of(trial))
@@ -274,7 +279,7 @@ class Dashboard(anywidget.AnyWidget):
             details = "; ".join(filter(None, [trial.origin, trial.sketch, choices]))
             text = f"{heading}, {self._tally.amount(trial.seconds)} ({details})"
         try:
-            self.open(number)
+            self.open_trial(number)
             text += "\nIt is open in the explorer."
         except Error:
             if trial.seconds is not None:
