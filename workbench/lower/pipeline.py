@@ -7,6 +7,7 @@ from workbench.errors import BuildError
 from workbench.ir.program import Kernel
 from workbench.ir.tree import all_loops
 from workbench.lower.flatten import Flattener, hoist_inits
+from workbench.lower.hints import apply_hints
 from workbench.lower.nodes import Allocation, Function, Place
 from workbench.lower.registers import keep_in_registers
 from workbench.lower.specialise import specialise
@@ -30,7 +31,8 @@ def lower(kernel: Kernel, target: Target, check_all: bool = False) -> Function:
             )
     storage = plan_storage(kernel)
     flattener = Flattener(storage.layouts, check_all)
-    body = specialise(flattener.body(hoist_inits(kernel).body), target.processor.vector_bytes)
+    body = apply_hints(flattener.body(hoist_inits(kernel).body))
+    body = specialise(body, target.processor.vector_bytes)
     body, registers = keep_in_registers(body)
     return Function(
         kernel.name,

@@ -23,6 +23,8 @@ BufferChoice: TypeAlias = str | tuple[str, int]
 BufferIndex: TypeAlias = int | str
 #: A number, a string, or a list of them.
 Constant: TypeAlias = Any
+#: An argument that is never looked at.
+Anything: TypeAlias = Any
 #: A loop, a block, or the whole kernel, which goes by the name "root".
 Scope: TypeAlias = Loop | Block | Kernel
 #: What TVM calls a block: a block, a loop that `blockize` has named, or the whole kernel.
@@ -120,6 +122,7 @@ CONVERTERS: dict[str, Converter] = {
     "Scope": lambda given, find: find(given, Block, Loop, Kernel),
     "Unit": lambda given, find: find(given, Block, Kernel),
     "Region": _region,
+    "Anything": lambda given, _: given,
     "Statement": lambda given, find: find(given, Block, Loop),
     "Location": lambda given, find: given if isinstance(given, Elsewhere) else find(given, Loop),
     "int": _integer,

@@ -14,6 +14,7 @@ from workbench.backends.llvm.builder import (
     scalar_type,
     suffix,
 )
+from workbench.backends.llvm.dot import dot_product
 from workbench.ir.dtypes import DType, boolean, i32, i64, u8
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Holds, IndexValue, Load, walk
 from workbench.ir.index import Atom, Div, Index, Opaque, Var
@@ -167,6 +168,8 @@ class ValueEmitter:
         if value.op in ("add", "sub") and value.dtype.is_float and value.dtype.bits > 16:
             if fused := self.multiply_add(value):
                 return fused
+        if summed := dot_product(self, value):
+            return summed
         return arithmetic.apply(self.code, value.op, [self.expr(arg) for arg in value.args])
 
     def multiply_add(self, value: Call) -> Value | None:

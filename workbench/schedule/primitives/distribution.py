@@ -193,7 +193,9 @@ def _narrowed(block: Block, old: Var, new: Var) -> Block | None:
     return None if NEVER in (block.guards, block.domain) else block
 
 
-def _pieces(kernel: Kernel, loop: Loop, sizes: Sequence[tuple[str, int]], main: int) -> Rewrite:
+def _pieces(
+    kernel: Kernel, loop: Loop, sizes: Sequence[tuple[str, int]], main: int, renames: bool
+) -> Rewrite:
     """Consecutive loops, from suffixes and extents. The piece `main` keeps the blocks' handles."""
     require_plain(loop)
     wanted = [(f"{loop.name}{suffix}", extent) for suffix, extent in sizes]
@@ -206,10 +208,10 @@ def _pieces(kernel: Kernel, loop: Loop, sizes: Sequence[tuple[str, int]], main: 
 
         def piece(block: Block, new: Var = variable, keeps: bool = position == main) -> Any:
             part = _narrowed(block, loop.var, new)
-            if part is None or keeps:
+            if part is None or (keeps and not renames):
                 return part
             names.add(name := fresh_name(f"{block.name}_{new.name}", names))
-            return replace(part, name=name, id=new_id())
+            return replace(part, name=name, id=block.id if keeps else new_id())
 
         body = map_blocks(loop.body, piece)
         if not body:
@@ -225,8 +227,8 @@ def loop_partition(
 ) -> Rewrite:
     """Cut a loop's range into consecutive loops with the given extents, and give them.
 
-    One extent may be None, for the remainder; with none, a remainder becomes a last loop. The
-    blocks of the first keep their names. Always legal: the order of iteration stays the same.
+    One extent may be None, for the remainder; with none, a remainder becomes a last loop. Block
+    `C` becomes `C_i0`, `C_i1` and so on. Always legal: the order of iteration stays the same.
     """
     given = [factor for factor in factors if factor is not None]
     rest = loop.extent - sum(given)
@@ -238,7 +240,7 @@ def loop_partition(
         raise ScheduleError(reason, loop)
     extents = [rest if factor is None else factor for factor in factors]
     extents += [rest] if sum(extents) < loop.extent else []
-    return _pieces(kernel, loop, [(str(n), extent) for n, extent in enumerate(extents)], 0)
+    return _pieces(kernel, loop, [(str(n), extent) for n, extent in enumerate(extents)], 0, True)
 
 
 @primitive("peel {loop}", lambda *_: {"count": 1})
@@ -253,4 +255,4 @@ def peel(kernel: Kernel, loop: Loop, count: int = 1) -> Rewrite:
         raise ScheduleError(reason, loop)
     rest = ("_main", loop.extent - abs(count))
     sizes = [("_head", count), rest] if count > 0 else [rest, ("_tail", -count)]
-    return _pieces(kernel, loop, sizes, int(count > 0))
+    return _pieces(kernel, loop, sizes, int(count > 0), False)

@@ -1,0 +1,57 @@
+import pytest
+
+import workbench as wb
+from tests.schedule.primitives.kernels import BLUR, MATMUL, refused, schedule
+from tests.support import check
+
+
+def test_scope_and_alignment():
+    sch = schedule(BLUR)
+    sch.set_scope("B", 0, "local")
+    sch.storage_align("B", 0, -2, 16, 3)
+    check(sch, BLUR, 'B_local: f32[13, 9] = alloc(scope="local", align=[[0, 16, 3]])')
+    refused(sch, "an argument", "set_scope", "C", 0, "local")
+    refused(sch, "not a storage scope", "set_scope", "B", 0, "fast")
+    refused(sch, "2 axes", "storage_align", "B", 0, 2, 16, 0)
+    refused(sch, "the factor", "storage_align", "B", 0, 0, 0, 0)
+
+
+@pytest.mark.parametrize(("tile", "rows"), [(None, 3), ([4, 3], 6)])
+def test_a_rolling_buffer_is_small_and_computes_each_element_once(tile, rows):
+    sch = schedule(BLUR)
+    loop = sch.tile(["C.i", "C.j"], tile)[1] if tile else "C.i"
+    sch.compute_at("B", loop)
+    sch.rolling_buffer("B", 0)
+    check(sch, BLUR, f"B: f32[{rows}, 9]")
+    block, loops = sch.get("B"), [sch.get(each).var for each in sch.get_loops("B")]
+    points = [dict(zip(loops, p, strict=True)) for p in wb.grid(*(v.extent for v in loops))]
+    assert sum(all(g.evaluate(p) >= 0 for g in block.guards) for p in points) <= 13 * 9
+    refused(sch, "iteration", "parallel", sch.get_loops("B")[0])
+
+
+def test_rolling_refusals():
+    sch = schedule(BLUR)
+    refused(sch, "no loop slides", "rolling_buffer", "B", 0)
+    sch.compute_at("B", "C.i")
+    sch.parallel("C.i")
+    refused(sch, "parallel", "rolling_buffer", "B", 0)
+
+
+def test_prefetch_reaches_the_machine_code():
+    sch = schedule(MATMUL)
+    sch.vectorize("j")
+    sch.prefetch("i", "A", 2)
+    sch.prefetch("k", "B", 100)
+    sch.prefetch("j", "C")
+    check(sch, MATMUL)
+    assert wb.build(sch).source("llvm").count("call void @llvm.prefetch") >= 3
+    assert refused(sch, "does not step", "prefetch", "i", "B").alternatives == ["C", "A"]
+    refused(sch, "the distance", "prefetch", "i", "A", 0)
+
+
+@pytest.mark.parametrize(("limit", "loops"), [(0, 3), (16, 2), (64, 1)])
+def test_automatic_unrolling(limit, loops):
+    sch = schedule(MATMUL)
+    sch.annotate("i", "pragma_auto_unroll_max_step", limit)
+    check(sch, MATMUL)
+    assert wb.build(sch).source("llvm").count(" = phi i64") == loops

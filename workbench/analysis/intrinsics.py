@@ -1,0 +1,230 @@
+"""Intrinsics: small kernels that hardware does at once, and the proof that a nest is one of them.
+
+A tensorized loop keeps its plain loops, and with them its meaning. It only carries the annotation
+`("tensorize", name)`, which `verify` checks again after every later step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.analysis.verify import Violation, invariant
+from workbench.errors import ArgumentError
+from workbench.ir.dtypes import DType, i8, i32, u8
+from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, call, cast, split_condition
+from workbench.ir.expr_text import expr_text, index_text
+from workbench.ir.guards import Guards, tidy
+from workbench.ir.index import Index, Var
+from workbench.ir.operators import COMBINERS
+from workbench.ir.plain import only_block
+from workbench.ir.program import Block, Kernel, Loop, LoopKind
+from workbench.ir.tree import all_loops, nest, site_of
+
+TENSORIZE = "tensorize"
+
+#: The description of each intrinsic, by name.
+INTRINSICS: dict[str, Kernel] = {}
+
+
+class Operand(NamedTuple):
+    """The part of a buffer that stands for one parameter of a description."""
+
+    buffer: Buffer
+    #: The element that stands for the parameter's first, over the loops outside the nest.
+    base: tuple[Index, ...]
+    #: For each axis of the parameter, the axis of `buffer` that it runs along.
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    block: Block
+    #: The loops of the nest that are longer than 1, one for each such loop of the description.
+    loops: tuple[Loop, ...]
+    #: By the name of the description's parameter.
+    operands: Mapping[str, Operand]
+    #: Over the loops outside: where they fail, the whole nest is skipped.
+    guards: Guards
+
+
+class MismatchError(Exception):
+    """A nest is not what an intrinsic does. The text says how they differ."""
+
+    def __init__(self, reason: str, closeness: int = 0) -> None:
+        super().__init__(reason)
+        #: How much did match: 1 for the arithmetic, 2 for the types too.
+        self.closeness = closeness
+
+
+def register_intrinsic(name: str, description: Kernel, scopes: Mapping[str, str] = {}) -> None:
+    """Make an intrinsic known to `tensorize`.
+
+    The description is one perfect nest around one store, with no init, and each index in it is a
+    bare loop variable. `scopes` gives, by parameter, a storage scope that its buffer must have.
+    """
+    loops, block = only_block(description.body[0]) if len(description.body) == 1 else ([], None)
+    if (
+        block is None
+        or not loops
+        or block.init is not None
+        or (block.guards, block.domain, block.condition) != ((), (), TRUE)
+        or not all(x.as_var for load in (block.target, *block.loads) for x in load.indices)
+    ):
+        raise ArgumentError(
+            f"The description of {name} must be one nest around one plain store, indexed by its "
+            "loop variables."
+        )
+    INTRINSICS[name] = Kernel(name, description.params, description.body, tuple(scopes.items()))
+
+
+def tensorized_as(loop: Loop) -> str | None:
+    """The name of the intrinsic that a loop was tensorized with."""
+    name = dict(loop.annotations).get(TENSORIZE)
+    return None if name is None else str(name)
+
+
+def match_intrinsic(loop: Loop, name: str) -> Match:
+    """How the nest from `loop` down does what an intrinsic does. Raises `MismatchError`.
+
+    A reduction may still have its init, which is then no part of the match.
+    """
+    if name not in INTRINSICS:
+        raise MismatchError(f"there is no intrinsic called {name!r}")
+    description = INTRINSICS[name]
+    model_loops, model = only_block(description.body[0])
+    assert model is not None
+    all_mine, block = only_block(loop)
+    if block is None:
+        raise MismatchError(f"{loop.name} is not a perfect nest around one block")
+    if marked := [each for each in all_mine if each.kind is not LoopKind.SERIAL]:
+        raise MismatchError(f"{marked[0].name} is {marked[0].kind}")
+    mine, theirs = ([x for x in loops if x.extent > 1] for loops in (all_mine, model_loops))
+    shapes = [" × ".join(str(x.extent) for x in loops) or "1" for loops in (mine, theirs)]
+    if shapes[0] != shapes[1]:
+        raise MismatchError(f"the nest is {shapes[0]}, and {name} does {shapes[1]}")
+
+    units = {x.var: Index.of(x.var.start) for x in all_mine if x.extent == 1}
+    values = {v: binding.substitute(units) for v, binding in block.binding_of.items()}
+    flat = block.substitute_iterators(values)
+    implied, condition = split_condition(flat.condition)
+    guards = tidy([*(guard.substitute(units) for guard in block.guards), *flat.domain, *implied])
+    inner = frozenset(each.var for each in mine)
+    if condition != TRUE or any(guard.variables & inner for guard in guards):
+        raise MismatchError(
+            f"a guard skips part of the nest, and {name} always does all of it. pad_einsum or "
+            "peel can make the tiles whole"
+        )
+    # The description, over the nest's own loop variables.
+    renamed = {x.var: Index.of(x.var.start) for x in model_loops}
+    renamed |= {b.var: Index.of(a.var) - a.var.start for a, b in zip(mine, theirs, strict=True)}
+    model = model.substitute_iterators(
+        {v: binding.substitute(renamed) for v, binding in model.binding_of.items()}
+    )
+    matcher = _Matcher(name, inner, dict(description.annotations))
+    operands = matcher.expr(flat.value, model.value, matcher.load(flat.target, model.target, {}))
+    written = [key for key, each in operands.items() if each.buffer == block.buffer]
+    if len(written) > 1:
+        raise MismatchError(f"{block.buffer.name} is both the result and another operand")
+    return Match(block, tuple(mine), operands, guards)
+
+
+Operands = dict[str, Operand]
+
+
+class _Matcher(NamedTuple):
+    name: str
+    inner: frozenset[Var]
+    scopes: Mapping[str, str]
+
+    def expr(self, mine: Expr, model: Expr, known: Operands) -> Operands:
+        if isinstance(mine, Load) and isinstance(model, Load):
+            return self.load(mine, model, known)
+        if isinstance(mine, Const) and mine == model:
+            return known
+        if not (
+            isinstance(mine, Call)
+            and isinstance(model, Call)
+            and (mine.op, mine.dtype) == (model.op, model.dtype)
+        ):
+            raise MismatchError(
+                f"it computes {expr_text(mine)} where {self.name} computes {expr_text(model)}"
+            )
+        try:
+            return self.each(mine.args, model.args, known)
+        except MismatchError as first:
+            if mine.op not in COMBINERS:
+                raise
+            try:
+                return self.each(mine.args[::-1], model.args, known)
+            except MismatchError as second:
+                raise max(first, second, key=lambda error: error.closeness) from None
+
+    def each(self, mine: tuple[Expr, ...], model: tuple[Expr, ...], known: Operands) -> Operands:
+        for pair in zip(mine, model, strict=True):
+            known = self.expr(*pair, known)
+        return known
+
+    def load(self, mine: Load, model: Load, known: Operands) -> Operands:
+        buffer, key = mine.buffer, model.buffer.name
+        if buffer.dtype is not model.dtype:
+            raise MismatchError(
+                f"{buffer.name} is {buffer.dtype}, and {key} must be {model.dtype}", 1
+            )
+        if buffer.scope != self.scopes.get(key, buffer.scope):
+            raise MismatchError(f"{buffer.name} must have the scope {self.scopes[key]!r}", 2)
+        base, axes = list(mine.indices), []
+        for index in model.indices:
+            along = [n for n, x in enumerate(base) if x.variables & index.variables]
+            axes.append(along[0] if along else max(len(base) - 1, 0))
+            if along:
+                base[along[0]] -= index
+        wanted = {v for index in model.indices for v in index.variables}
+        if (
+            any(index.variables & self.inner or not index.is_affine for index in base)
+            or not wanted <= mine.variables
+        ):
+            steps = ", ".join(map(index_text, model.indices))
+            raise MismatchError(f"{expr_text(mine)} is not a dense tile indexed by [{steps}]", 2)
+        operand = Operand(buffer, tuple(base), tuple(axes))
+        if known.get(key, operand) != operand:
+            raise MismatchError(f"{self.name} uses one tile as {key}, and the nest uses two", 2)
+        return {**known, key: operand}
+
+
+@invariant
+def _tensorized_nests_still_match(kernel: Kernel) -> Iterator[Violation]:
+    for loop in all_loops(kernel):
+        if (name := tensorized_as(loop)) is None:
+            continue
+        try:
+            match_intrinsic(loop, name)
+        except MismatchError as error:
+            yield Violation(f"{loop.name} is tensorized as {name}, but {error}", loop)
+        for outer in site_of(kernel, loop).loops:
+            if outer.kind is LoopKind.VECTORIZED or tensorized_as(outer):
+                reason = f"{loop.name} is tensorized inside {outer.name}, which uses the same lanes"
+                yield Violation(reason, loop)
+
+
+def _dot_product(lanes: int, first: DType) -> Kernel:
+    """`C[i] += i32(A[k]) * i32(B[i, k])`, over `lanes` values of i and four of k."""
+    variables = Var("i", lanes), Var("k", 4)
+    i, k = map(Index.of, variables)
+    a, b, c = Buffer("A", (4,), first), Buffer("B", (lanes, 4), i8), Buffer("C", (lanes,), i32)
+    product = call("mul", cast(Load(a, (k,)), i32), cast(Load(b, (i, k)), i32))
+    block = Block("C", variables, (i, k), c, (i,), call("add", Load(c, (i,)), product))
+    return Kernel("dot", (a, b, c), nest(variables, [block]))
+
+
+#: The CPU's intrinsics. Each builds for any processor. The last four names are TVM's.
+DOT_PRODUCTS = {
+    **{f"dot_{n}x4_{first}i8i32": (n, first) for first in (u8, i8) for n in (16, 8, 4)},
+    "dot_16x4_vnni": (16, u8),
+    "dot_16x4_avx512": (16, u8),
+    "dot_4x4_i8i8s32_neon": (4, i8),
+    "dot_4x4_i8i8s32_sdot": (4, i8),
+}
+for _name, _shape in DOT_PRODUCTS.items():
+    register_intrinsic(_name, _dot_product(*_shape))

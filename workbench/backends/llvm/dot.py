@@ -1,0 +1,124 @@
+"""Four products of bytes added to each 32-bit lane, with the best instruction a CPU has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from workbench.backends.llvm.builder import Builder, Value, constant
+from workbench.ir.dtypes import DType, i8, i16, i32, u8
+from workbench.ir.expr import Call, Expr, Load
+from workbench.ir.index import Index
+
+if TYPE_CHECKING:
+    from workbench.backends.llvm.values import ValueEmitter
+
+#: By lanes: the feature that `pmaddwd` needs, and its name.
+_PAIRWISE = {
+    4: ("avx", "llvm.x86.sse2.pmadd.wd"),
+    8: ("avx2", "llvm.x86.avx2.pmadd.wd"),
+    16: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+}
+
+
+def _terms(value: Expr) -> list[Expr]:
+    if isinstance(value, Call) and value.op == "add":
+        return [term for arg in value.args for term in _terms(arg)]
+    return [value]
+
+
+def _bytes_multiplied(term: Expr) -> list[Load] | None:
+    """The two loads of `i32(a) * i32(b)`, the unsigned one first."""
+    if not (isinstance(term, Call) and term.op == "mul"):
+        return None
+    inner = [arg.args[0] for arg in term.args if isinstance(arg, Call) and arg.op == "cast"]
+    found = [each for each in inner if isinstance(each, Load) and each.dtype in (u8, i8)]
+    found.sort(key=lambda load: load.dtype is i8)
+    return found if len(found) == 2 and found[1].dtype is i8 else None
+
+
+def dot_product(emitter: ValueEmitter, value: Call) -> Value | None:
+    """The value of `total + (a0 * b0 + ... + a3 * b3)`, or None if it has another shape."""
+    width, features = emitter.width, emitter.processor.features
+    if value.op != "add" or value.dtype is not i32 or width not in _PAIRWISE:
+        return None
+    if not (width == 4 if emitter.processor.is_arm else _PAIRWISE[width][0] in features):
+        return None
+    pairs = [_bytes_multiplied(term) for term in _terms(value.args[1])]
+    sides = list(zip(*(pair for pair in pairs if pair), strict=True))
+    if len(pairs) != 4 or None in pairs or len({load.dtype for load in sides[0]}) > 1:
+        return None
+    code = emitter.code
+    total = code.splat(emitter.expr(value.args[0]), width)
+    first, second = (_quads(emitter, side) for side in sides)
+    if emitter.processor.is_arm:
+        return _on_arm(code, features, total, first, second)
+    has_vnni = "avx512vnni" in features or ("avxvnni" in features and width < 16)
+    if has_vnni and first.dtype is u8:
+        words = [_viewed(code, each, i32) for each in (first, second)]
+        return _called(code, f"llvm.x86.avx512.vpdpbusd.{width * 32}", total, total, *words)
+    # pmaddubsw would take the bytes as they are, but it saturates. Widened halves are exact.
+    for halves in zip(_even_and_odd(code, first), _even_and_odd(code, second), strict=True):
+        total = code.binary("add", total, _called(code, _PAIRWISE[width][1], total, *halves))
+    return total
+
+
+def _called(code: Builder, function: str, like: Value, *arguments: Value) -> Value:
+    return like._replace(name=code.call(function, like.type, arguments))
+
+
+def _viewed(code: Builder, value: Value, dtype: DType) -> Value:
+    """The same bits as elements of another type."""
+    result = Value("", dtype, value.width * value.dtype.bytes // dtype.bytes)
+    return result._replace(name=code.let(f"bitcast {value} to {result.type}"))
+
+
+def _quads(emitter: ValueEmitter, loads: tuple[Load, ...]) -> Value:
+    """A vector of bytes that holds, lane by lane, the values of four loads."""
+    code, lane, width = emitter.code, emitter.lane, emitter.width
+    assert lane is not None
+    buffer, (index,) = loads[0].buffer, loads[0].indices
+    is_run = all(load == Load(buffer, (index + n,)) for n, load in enumerate(loads))
+    if is_run and index.is_affine and emitter.mask is None and buffer.scope != "register":
+        places = [index.substitute({lane: Index.of(n)}) for n in range(lane.extent)]
+        if index.stride(lane) == 4 and lane.extent == width:
+            return emitter.read_run(buffer, places[0], 4 * width)
+        is_shared = index.stride(lane) == 0
+        words = [
+            _viewed(code, emitter.read_run(buffer, place, 4), i32)
+            for place in (places[:1] if is_shared else places)
+        ]
+        whole = code.splat(words[0], width) if is_shared else code.gathered(words, width)
+        return _viewed(code, whole, buffer.dtype)
+    rows = [code.splat(emitter.expr(load), width) for load in loads]
+    low, high = (code.shuffle(rows[n], rows[n + 1], range(2 * width)) for n in (0, 2))
+    return code.shuffle(low, high, [row * width + n for n in range(width) for row in range(4)])
+
+
+def _even_and_odd(code: Builder, quads: Value) -> tuple[Value, Value]:
+    """The bytes at even and at odd places, each widened to 16 bits."""
+    pairs = _viewed(code, quads, i16)
+    if quads.dtype is u8:
+        return code.with_constant("and", pairs, 255), code.with_constant("lshr", pairs, 8)
+    even = code.with_constant("ashr", code.with_constant("shl", pairs, 8), 8)
+    return even, code.with_constant("ashr", pairs, 8)
+
+
+def _on_arm(
+    code: Builder, features: frozenset[str], total: Value, first: Value, second: Value
+) -> Value:
+    signed = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    if first.dtype is u8 and "i8mm" in features:
+        return _called(code, "llvm.aarch64.neon.usdot.v4i32.v16i8", total, total, first, second)
+    if "dotprod" in features and first.dtype is i8:
+        return _called(code, signed, total, total, first, second)
+    if "dotprod" in features:
+        # An unsigned a is the signed a - 128, plus 64, plus 64.
+        offset = constant(64, i8, 16)
+        for part in (code.binary("xor", first, constant(-128, i8, 16)), offset, offset):
+            total = _called(code, signed, total, total, part, second)
+        return total
+    wide = [code.convert("zext" if x.dtype is u8 else "sext", x, i16) for x in (first, second)]
+    products = code.binary("mul", *wide)
+    halves = (code.shuffle(products, products, range(n, n + 8)) for n in (0, 8))
+    sums = [_called(code, "llvm.aarch64.neon.saddlp.v4i32.v8i16", total, half) for half in halves]
+    return code.binary("add", total, _called(code, "llvm.aarch64.neon.addp.v4i32", total, *sums))

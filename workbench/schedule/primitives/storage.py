@@ -1,0 +1,187 @@
+"""Where a temporary is kept, how much of it is, and when memory is asked for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from workbench.analysis.accesses import uses, writers
+from workbench.analysis.dataflow import move_hazard
+from workbench.analysis.lifetimes import is_self_contained
+from workbench.analysis.regions import bounding_box
+from workbench.ir.expr import Buffer, Load
+from workbench.ir.index import Index
+from workbench.ir.program import Block, Kernel, Loop, blocks_in
+from workbench.ir.tree import fresh_buffer_name, map_blocks, site_of, splice
+from workbench.schedule.arguments import BufferIndex
+from workbench.schedule.errors import ScheduleError
+from workbench.schedule.primitive import Rewrite, primitive
+from workbench.schedule.primitives.annotations import with_annotation
+from workbench.schedule.support import chosen_buffer, redirected, require_scope
+
+MAX_ALIGNMENT = 1 << 16
+MAX_DISTANCE = 1 << 16
+
+
+def _temporary(kernel: Kernel, block: Block, index: BufferIndex) -> Buffer:
+    buffer = chosen_buffer(block, index, "any" if isinstance(index, str) else "write")
+    if buffer in kernel.params:
+        raise ScheduleError(
+            f"{buffer.name} is an argument, so its storage is the caller's",
+            block,
+            hint="cache_read and cache_write make a temporary for it.",
+        )
+    return buffer
+
+
+def _replaced(kernel: Kernel, old: Buffer, new: Buffer) -> Rewrite:
+    body = map_blocks(kernel.body, lambda block: redirected(block, old, new))
+    return Rewrite(replace(kernel, body=body))
+
+
+@primitive(
+    "set the scope of the buffer of {block}",
+    lambda *_: {"buffer_index": 0, "storage_scope": "local"},
+)
+def set_scope(
+    kernel: Kernel, block: Block, buffer_index: BufferIndex, storage_scope: str
+) -> Rewrite:
+    """Keep the buffer that a block writes in another kind of memory, such as "shared" or "local".
+
+    The scope joins its name, as in `B_shared`. Legal for a temporary. A GPU build checks that
+    threads read only what the scope lets them see.
+    """
+    require_scope(storage_scope)
+    buffer = _temporary(kernel, block, buffer_index)
+    if buffer.scope == storage_scope:
+        return Rewrite(kernel)
+    name = fresh_buffer_name(kernel, f"{buffer.name}_{storage_scope}")
+    return _replaced(kernel, buffer, replace(buffer, name=name, scope=storage_scope))
+
+
+def _suggest_alignment(_: Kernel, block: Block) -> dict[str, Any]:
+    axis = max(len(block.buffer.shape) - 2, 0)
+    return {"buffer_index": 0, "axis": axis, "factor": 32, "offset": 8}
+
+
+@primitive("align the buffer of {block}", _suggest_alignment)
+def storage_align(
+    kernel: Kernel, block: Block, buffer_index: BufferIndex, axis: int, factor: int, offset: int
+) -> Rewrite:
+    """Pad the buffer that a block writes, so that the stride of `axis` is `offset` modulo `factor`.
+
+    It keeps rows off the same cache sets or shared-memory banks. Legal for a temporary.
+    """
+    buffer = _temporary(kernel, block, buffer_index)
+    rank = len(buffer.shape)
+    if not -rank <= axis < rank:
+        raise ScheduleError(f"{buffer.name} has {rank} axes, so none is number {axis}", block)
+    if not 0 < factor <= MAX_ALIGNMENT:
+        raise ScheduleError(f"the factor must be from 1 to {MAX_ALIGNMENT}, not {factor}", block)
+    kept = [each for each in buffer.alignments if each[0] != axis % rank]
+    alignments = tuple(sorted([*kept, (axis % rank, factor, offset % factor)]))
+    return _replaced(kernel, buffer, replace(buffer, alignments=alignments))
+
+
+def _sliding(kernel: Kernel, buffer: Buffer, loop: Loop) -> tuple[int, Index, int, int] | None:
+    """The axis, start, width and step of a window that a loop slides over a buffer."""
+    standing = [*site_of(kernel, loop).variables, loop.var]
+    box = bounding_box([use.access for use in uses(kernel)[buffer]], standing)
+    moving = [axis for axis, span in enumerate(box) if loop.var in span.start.variables]
+    if len(moving) != 1 or loop.extent == 1:
+        return None
+    start, width = box[moving[0]]
+    step = start.stride(loop.var)
+    return (moving[0], start, width, step) if step and 0 < step < width else None
+
+
+@primitive("roll the buffer of {block}", lambda *_: {"write_buffer_index": 0})
+def rolling_buffer(kernel: Kernel, block: Block, write_buffer_index: BufferIndex = 0) -> Rewrite:
+    """Keep the overlap between a producer's tiles, in a ring, where it was computed again.
+
+    Use it after `compute_at`. Along the outermost loop whose tiles overlap, the buffer shrinks to
+    one window and is indexed modulo that. Legal when the block alone writes the temporary, the
+    window moves forward in even steps, and the kept values are those that it would compute.
+    """
+    buffer = _temporary(kernel, block, write_buffer_index)
+    if writers(kernel, buffer) != [block]:
+        raise ScheduleError(f"other blocks write {buffer.name}", *writers(kernel, buffer))
+    all_uses = uses(kernel)[buffer]
+    if not all(index.is_affine for use in all_uses for index in use.access.indices):
+        reason = f"which elements of {buffer.name} are used depends on data"
+        raise ScheduleError(reason, block, is_certain=False)
+    site = site_of(kernel, block)
+    shared = site.loops[: all_uses[0].site.shared_depth(all_uses[-1].site)]
+    windows = [(loop, found) for loop in shared if (found := _sliding(kernel, buffer, loop))]
+    if not windows:
+        raise ScheduleError(
+            f"no loop slides an overlapping window over {buffer.name}",
+            block,
+            hint="First use compute_at to put it under a loop of a stencil that reads it.",
+        )
+    outermost, (axis, _, width, _) = windows[0]
+    depth = len(site_of(kernel, outermost).loops)
+    rolled = block
+    for loop, (along, start, size, step) in windows:
+        # `is_later` is 0 in the first iteration, which fills the whole window, and then 1.
+        is_later = (Index.of(loop.var) - loop.var.start + loop.extent - 1) // loop.extent
+        position = block.indices[along].substitute(block.binding_of) - start
+        skipping = rolled.bound(
+            block.bindings, [*rolled.guards, position - is_later * (size - step)]
+        )
+        result = splice(kernel, block, [skipping])
+        hazard = move_hazard(kernel, result, block)
+        if hazard is None and is_self_contained(uses(result)[buffer], depth):
+            rolled = skipping
+        elif loop is outermost:
+            reason = hazard.reason if hazard else f"values may be kept from outside {loop.name}"
+            raise ScheduleError(reason, block, loop, is_certain=bool(hazard and hazard.is_certain))
+
+    # Every access of an iteration lies in its window, so an element is overwritten only once the
+    # window has left it behind.
+    ring = replace(buffer, shape=(*buffer.shape[:axis], width, *buffer.shape[axis + 1 :]))
+
+    def folded(load: Load) -> Load:
+        if load.buffer != buffer:
+            return load
+        indices = (x % width if n == axis else x for n, x in enumerate(load.indices))
+        return Load(ring, tuple(indices))
+
+    body = map_blocks(splice(kernel, block, [rolled]).body, lambda each: each.map_accesses(folded))
+    return Rewrite(replace(kernel, body=body))
+
+
+def _moving_buffers(loop: Loop) -> list[str]:
+    """The buffers in which a loop's iterations use different, foreseeable places."""
+    names = []
+    for block in blocks_in(loop.body):
+        for load in (*block.loads, block.target):
+            indices = [index.substitute(block.binding_of) for index in load.indices]
+            if all(x.is_affine for x in indices) and any(loop.var in x.variables for x in indices):
+                names.append(load.buffer.name)
+    return list(dict.fromkeys(names))
+
+
+def _suggest_buffer(kernel: Kernel, loop: Loop) -> dict[str, Any]:
+    names, written = _moving_buffers(loop), {block.buffer.name for block in blocks_in(loop.body)}
+    if not names:
+        raise ScheduleError(f"{loop.name} does not step through any buffer", loop)
+    return {"buffer": min(names, key=written.__contains__), "distance": 1}
+
+
+@primitive("prefetch {buffer} in {loop}", _suggest_buffer)
+def prefetch(kernel: Kernel, loop: Loop, buffer: str, distance: int = 1) -> Rewrite:
+    """At the start of each iteration, ask for the part of a buffer used `distance` iterations on.
+
+    A CPU build gets one prefetch instruction for each cache line of that part. It is a hint, safe
+    past the buffer's end. Legal when the loop moves through the buffer, whatever the data.
+    """
+    if buffer not in (names := _moving_buffers(loop)):
+        raise ScheduleError(
+            f"{loop.name} does not step through a buffer called {buffer!r} in a way known ahead",
+            loop,
+            alternatives=names,
+        )
+    if not 0 < distance <= MAX_DISTANCE:
+        raise ScheduleError(f"the distance must be from 1 to {MAX_DISTANCE}, not {distance}", loop)
+    return Rewrite(with_annotation(kernel, loop, f"prefetch.{buffer}", distance))
