@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from workbench.analysis.bounds import overruns
+from workbench.analysis.lifetimes import home
 from workbench.analysis.reductions import detach_init, init_obstacle
 from workbench.ir.dtypes import i64
 from workbench.ir.expr import (
@@ -28,11 +29,15 @@ from workbench.lower.storage import Layout
 
 def hoist_inits(kernel: Kernel) -> Kernel:
     """Take each init out of its reduction loops, where that is legal."""
-    for block in kernel.blocks:
+    planned = kernel
+    for block in planned.blocks:
         if block.init is not None:
             reducing = block.loops_of(block.reduced)
             loops = [x for x in site_of(kernel, block).loops if x.var in reducing and x.extent > 1]
-            if loops and not loops[0].thread and not init_obstacle(kernel, block, loops[0]):
+            # Storage is planned first, and an init must not leave the loops that own its buffer.
+            if not loops or any(x.id == loops[0].id for x in home(planned, block.buffer)):
+                continue
+            if not loops[0].thread and not init_obstacle(kernel, block, loops[0]):
                 kernel = detach_init(kernel, block, loops[0])[0]
     return kernel
 

@@ -42,7 +42,9 @@ def layout_of(buffer: Buffer, box: Sequence[Span] | None = None) -> Layout:
         factor, offset = aligned.get(axis, (1, 0))
         strides[axis] = size + (offset - size) % factor
         size = strides[axis] * box[axis].extent
-    flat = Buffer(buffer.name, (size,), buffer.dtype, buffer.scope)
+    # Only `registers` may make a buffer that the back ends treat as one value.
+    scope = "local" if buffer.scope == "register" else buffer.scope
+    flat = Buffer(buffer.name, (size,), buffer.dtype, scope)
     return Layout(flat, tuple(span.start for span in box), tuple(strides))
 
 

@@ -92,12 +92,13 @@ def _on_floats(code: Builder, op: str, args: list[Value]) -> Value:
     )
     adjust = code.binary("and", code.with_constant("fcmp one", rest, 0), differs)
     if op == "mod":
-        return code.select(adjust, code.binary("fadd", rest, second), rest)
+        rest = code.select(adjust, code.binary("fadd", rest, second), rest)
+        return code.intrinsic("copysign", rest, second)
     whole = code.intrinsic("rint", code.binary("fdiv", code.binary("fsub", first, rest), second))
     whole = code.select(adjust, code.with_constant("fsub", whole, 1), whole)
-    return code.select(
-        code.with_constant("fcmp oeq", second, 0), code.binary("fdiv", first, second), whole
-    )
+    exact = code.binary("fdiv", first, second)
+    whole = code.intrinsic("copysign", whole, exact)
+    return code.select(code.with_constant("fcmp oeq", second, 0), exact, whole)
 
 
 def _on_integers(code: Builder, op: str, args: list[Value]) -> Value:

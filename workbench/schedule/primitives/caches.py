@@ -8,8 +8,10 @@ from workbench.analysis.accesses import Use, uses
 from workbench.analysis.lifetimes import is_self_contained
 from workbench.analysis.regions import bounding_box, covers
 from workbench.ir.expr import Buffer
-from workbench.ir.index import Var
+from workbench.ir.guards import Guards
+from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Kernel, Loop, Statement
+from workbench.ir.solve import determined
 from workbench.ir.tree import Site, map_blocks, site_of, splice
 from workbench.schedule.arguments import BufferIndex
 from workbench.schedule.errors import ScheduleError
@@ -32,10 +34,10 @@ def _outermost_without(site: Site[Block], others: Sequence[Use]) -> int | None:
     return None
 
 
-def _versions(outer: Sequence[Loop], group: Sequence[Use]) -> list[Var]:
-    """The outer loops that revisit the same elements."""
-    used = {v for use in group for index in use.access.indices for v in index.variables}
-    return [loop.var for loop in outer if loop.var not in used and loop.extent > 1]
+def _versions(outer: Sequence[Loop], point: Sequence[Index], guards: Guards = ()) -> list[Var]:
+    """The outer loops in several iterations of which a copy may visit one element."""
+    decided = determined(point, facts=guards)
+    return [loop.var for loop in outer if loop.var not in decided and loop.extent > 1]
 
 
 def _body_at(kernel: Kernel, outer: Sequence[Loop]) -> tuple[Statement, ...]:
@@ -93,7 +95,7 @@ def cache_read(
     box = bounding_box([use.access for use in group], site.variables[:depth])
     loops, point = box_loops(kernel, outer, box)
     stage, copy = copy_nest(
-        kernel, cache.name, buffer, cache, loops, point, (), _versions(outer, group)
+        kernel, cache.name, buffer, cache, loops, point, (), _versions(outer, point)
     )
     reading = {use.block.id for use in group}
     anchor = _body_at(kernel, outer)[group[0].site.path[depth]]
@@ -115,20 +117,20 @@ def staged_writes(
     depth = len(site.loops)
     group = tuple(use for use in uses(kernel)[buffer] if use.site.is_under(site))
     writes = [use for use in group if use.access.writes]
-    versions = _versions(site.loops, group)
     loops, point = box_loops(
         kernel, site.loops, bounding_box([u.access for u in writes], site.variables)
     )
     first, inner = writes[0].access, writes[0].site.variables[depth:]
     is_exact = all(covers(first, inner, use.access) for use in writes)
     guards = exact_guards(first, inner, point) if is_exact else None
+    versions = _versions(site.loops, point, guards or ())
     stage, copy = copy_nest(kernel, cache.name, cache, buffer, loops, point, guards or (), versions)
     result = [*map_blocks([anchor], lambda block: redirected(block, buffer, cache)), stage]
     if guards is None or not is_self_contained(group, depth):
         # Old values are read, or some in the box are left as they were: bring them in first.
         box = bounding_box([use.access for use in group], site.variables)
         loops, point = box_loops(kernel, site.loops, box)
-        name = f"{cache.name}_load"
+        name, versions = f"{cache.name}_load", _versions(site.loops, point)
         result.insert(0, copy_nest(kernel, name, buffer, cache, loops, point, (), versions)[0])
     return result, copy
 

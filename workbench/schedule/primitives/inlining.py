@@ -15,10 +15,13 @@ from workbench.ir.expr import (
     TRUE,
     Expr,
     Load,
+    all_of,
     call,
     const,
     guarded_loads,
+    holds,
     index_value,
+    select,
     split_condition,
 )
 from workbench.ir.guards import equal, tidy, within
@@ -72,6 +75,16 @@ def _with_checks(consumer: Block, producer: Block) -> Block:
     return consumer.map_loads(check) if risky else consumer
 
 
+def _formula_at(block: Block, point: dict[Var, Index], is_guarded: bool) -> Expr:
+    """The value that a block stores at a point. Guarded, it is 0 where the block does not run."""
+    value = block.value.substitute(point)
+    if not is_guarded:
+        return value
+    limits = [guard for iterator, index in point.items() for guard in within(index, iterator)]
+    limits += [guard.substitute(point) for guard in block.domain]
+    return select(all_of(map(holds, limits)), value, const(0, value.dtype))
+
+
 def _outer_iterators(
     kernel: Kernel, block: Block, other: Block, point: dict[Var, Index]
 ) -> dict[Var, Index]:
@@ -105,16 +118,20 @@ def compute_inline(kernel: Kernel, block: Block) -> Rewrite:
         point = _point_for(block, load.indices)
         return point | _outer_iterators(kernel, block, consumer, point)
 
-    for consumer in users:
-
-        def formula(load: Load, consumer: Block = consumer) -> Expr:
-            return (
-                block.value.substitute(point_in(consumer, load))
+    def inlined(consumer: Block, is_guarded: bool) -> Block:
+        return consumer.map_loads(
+            lambda load: (
+                _formula_at(block, point_in(consumer, load), is_guarded)
                 if load.buffer == block.buffer
                 else load
             )
+        )
 
-        result = splice(result, consumer, [consumer.map_loads(formula)])
+    for consumer in users:
+        # A cache copies a whole box, and so may read elements that the block never wrote.
+        plain = inlined(consumer, is_guarded=False)
+        is_risky = any(each.buffer in block.reads for each in overruns(plain))
+        result = splice(result, consumer, [inlined(consumer, True) if is_risky else plain])
     if is_pipeline_stage(kernel, block.name) and all(
         inputs_are_final(result, site_of(result, each).node, block.reads) for each in users
     ):
