@@ -8,9 +8,9 @@ from typing import Any as _Any
 
 from workbench.errors import ArgumentError, BoundsError, BuildError, Error, ParseError, RunError
 from workbench.frontend.decorator import grid, kernel
+from workbench.frontend.functions import FUNCTIONS as _FUNCTIONS
 from workbench.frontend.sizes import sizes
 from workbench.frontend.text import parse
-from workbench.ir import operators as _operators
 from workbench.ir import services as _services
 from workbench.ir.dtypes import boolean, f16, f32, f64, i8, i16, i32, i64, u8
 from workbench.ir.program import Kernel, Module
@@ -19,6 +19,7 @@ from workbench.version import __version__
 
 _ON_USE = {
     "Database": "workbench.tuner.database:Database",
+    "DatabaseError": "workbench.tuner.store:DatabaseError",
     "Schedule": "workbench.schedule.schedule:Schedule",
     "ScheduleError": "workbench.schedule.errors:ScheduleError",
     "Trace": "workbench.schedule.trace:Trace",
@@ -72,8 +73,8 @@ __all__ += _ON_USE
 
 
 def __getattr__(name: str) -> _Any:
-    if name in _operators.MATH:
-        return _operators.MATH[name][1]  # So that a kernel's body also runs as plain Python.
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name]  # So that a kernel's body also runs as plain Python.
     if name not in _ON_USE:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
     globals()[name] = _resolve_name(_ON_USE[name])
@@ -81,4 +82,4 @@ def __getattr__(name: str) -> _Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_operators.MATH})
+    return sorted({*__all__, *_FUNCTIONS})

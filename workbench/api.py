@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from workbench.ir.program import Kernel, Module, as_kernel, as_module
 from workbench.runtime.build import build_kernel, build_module
 from workbench.runtime.executable import Executable
-from workbench.space.default import default_schedule
 from workbench.target import Target, as_target
 
 
@@ -34,11 +34,15 @@ def build(
 
 
 @lru_cache(maxsize=256)
-def _ready(kernel: Kernel) -> Executable:
+def _ready(kernel: Kernel, _searches: int) -> Executable:
+    from workbench.tuner.database import best_schedule
+
     target = Target()
-    return build_kernel(as_kernel(default_schedule(kernel, target)), target)
+    return build_kernel(as_kernel(best_schedule(kernel, target)), target)
 
 
 def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, Any]) -> None:
     """Run a kernel with the best stored schedule, else the default one."""
-    _ready(as_kernel(program))(*arrays, **named)
+    # A search that has ended since the last call may have stored something better.
+    searches = getattr(sys.modules.get("workbench.tuner.run"), "searches_finished", 0)
+    _ready(as_kernel(program), searches)(*arrays, **named)

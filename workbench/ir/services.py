@@ -7,6 +7,7 @@ The package's `__init__` names the provider of each service, and it is loaded on
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,5 +15,6 @@ from typing import Any
 PROVIDERS: dict[str, str] = {}
 
 
+@cache
 def provided(service: str) -> Callable[..., Any]:
     return resolve_name(PROVIDERS[service])  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from workbench.lower.pipeline import lower
 from workbench.lower.printer import function_text
 from workbench.runtime.arguments import Array, aligned_empty
 from workbench.runtime.executable import Executable
+from workbench.runtime.quick_call import QuickCall
 from workbench.target import Target
 
 _POINTER = ctypes.c_void_p
@@ -63,6 +64,7 @@ class CpuExecutable(Executable):
         self.compiled = compiled or compile_kernel(kernel, target, check_all)
         #: Scratch memory that no call is using. Calls from several threads each take their own.
         self._spare: list[Array] = []
+        self._quick: QuickCall | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuExecutable, (self.kernel, self.target)
@@ -92,25 +94,41 @@ class CpuExecutable(Executable):
             "lowered": lambda: function_text(lower(self.kernel, self.target)),
         }
 
+    def _take_scratch(self) -> Array:
+        with suppress(IndexError):
+            return self._spare.pop()
+        size = self.compiled.scratch_bytes(self.target.threads)
+        try:
+            return aligned_empty([size], np.uint8)
+        except (MemoryError, ValueError):
+            reason = f"{self.kernel.name} needs {size:,} bytes for its temporaries."
+            raise RunError(reason) from None
+
+    def _failure(self, check: int, index: int) -> BoundsError:
+        return BoundsError(self.compiled.checks[check - 1].message(index))
+
+    def __call__(self, *arrays: Any, **named: Any) -> None:
+        quick = self._quick
+        outcome = None if named or quick is None else quick.function(*arrays)
+        if outcome:
+            return
+        if quick is not None and outcome is False:
+            raise self._failure(*quick.take_report())
+        super().__call__(*arrays, **named)
+        if quick is None:
+            scratch = self._take_scratch()
+            self._quick = QuickCall(self.kernel, self.address, scratch, self.target.threads)
+
     @contextmanager
     def _frame(self, arrays: Sequence[Array]) -> Iterator[tuple[Any, Any]]:
         """The arguments and context of a native call. Raises if one of its checks failed."""
-        try:
-            scratch = self._spare.pop()
-        except IndexError:
-            size = self.compiled.scratch_bytes(self.target.threads)
-            try:
-                scratch = aligned_empty([size], np.uint8)
-            except (MemoryError, ValueError):
-                raise RunError(
-                    f"{self.kernel.name} needs {size:,} bytes for its temporaries."
-                ) from None
+        scratch = self._take_scratch()
         pointers = (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
         context = (ctypes.c_int64 * CONTEXT_WORDS)(scratch.ctypes.data, self.target.threads)
         yield pointers, context
         self._spare.append(scratch)
         if context[2]:
-            raise BoundsError(self.compiled.checks[context[2] - 1].message(context[3]))
+            raise self._failure(context[2], context[3])
 
     def run(self, arrays: Sequence[Array]) -> None:
         with self._frame(arrays) as (pointers, context):
@@ -121,9 +139,7 @@ class CpuExecutable(Executable):
 
         def timed(repeats: int) -> float:
             with self._frame(arrays) as (pointers, context):
-                return (
-                    float(native(self.address, pointers, context, repeats, time.CLOCK_MONOTONIC))
-                    / 1e9
-                )
+                elapsed = native(self.address, pointers, context, repeats, time.CLOCK_MONOTONIC)
+            return float(elapsed) / 1e9
 
         return timed

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from workbench.backends.llvm.builder import Builder, Value, scalar_type, vector_type
+from workbench.backends.llvm.horizontal import emit_horizontal
 from workbench.backends.llvm.transposes import RUN, preload_transposed
 from workbench.backends.llvm.values import ValueEmitter, padded_width
 from workbench.ir.dtypes import boolean, i64
@@ -156,7 +157,12 @@ class _Body:
             self.sequence(run)
 
     def sequence(self, body: Sequence[Instruction]) -> None:
-        for each in body:
+        done = 0
+        for position, each in enumerate(body):
+            if position >= done:
+                done = position + emit_horizontal(self.values, body, position)
+            if position < done:
+                continue
             if isinstance(each, For):
                 start, stop = self.values.index(each.start), self.values.index(each.stop)
                 (self.parallel if each.kind is LoopKind.PARALLEL else self.loop)(each, start, stop)

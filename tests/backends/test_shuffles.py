@@ -1,0 +1,35 @@
+"""Transposes and reductions that the back end does within registers."""
+
+import pytest
+
+import workbench as wb
+from tests.support import check
+
+
+@pytest.mark.parametrize("dtype, lanes", [("f32", 8), ("f32", 4), ("f64", 4), ("u8", 16)])
+def test_a_tile_is_turned_in_registers(dtype, lanes):
+    text = f"""
+def f(A: {dtype}[19, 21], B: {dtype}[21, 19]):
+    for i, j in grid(21, 19):
+        B[i, j] = A[j, i]"""
+    sch = wb.Schedule(wb.parse(text))
+    i_0, i_1 = sch.split("i", [None, 8])
+    j_0, j_1 = sch.split("j", [None, lanes])
+    sch.reorder(i_0, j_0, i_1, j_1)
+    sch.unroll(i_1)
+    sch.vectorize(j_1)
+    check(sch, text)
+    assert "load <4 x" in wb.build(sch).source("llvm")
+
+
+@pytest.mark.parametrize("update", ["S[i] + A[i, k]", "max(S[i], A[i, k])"])
+@pytest.mark.parametrize("dtype", ["f32", "i32"])
+def test_an_unrolled_reduction_is_a_tree(update, dtype):
+    text = f"""
+def f(A: {dtype}[3, 29], S: {dtype}[3]):
+    for i, k in grid(3, 29):
+        S[i] = {update}"""
+    sch = wb.Schedule(wb.parse(text))
+    sch.unroll("k")
+    check(sch, text)
+    assert "load <16 x" in wb.build(sch).source("llvm")
