@@ -374,6 +374,8 @@ class ExpressionParser:
                 raise self.error(node, "the extent must be a constant, as in checked(x, 8)")
             return Value(call(name, index, extent))
         advice = _suggestion(name, [*FUNCTIONS]) or "; write its work out in place"
+        if name in ("zeros", "empty", "ones", "full", "array", "zeros_like", "empty_like"):
+            advice = "; declare a temporary, as in `T: f32[8]`, and fill it in a loop"
         if name == "sum":
             advice = "; accumulate in a loop, as in `total += A[k]`"
         raise self.error(node, f"a kernel cannot call {name}{advice}")
