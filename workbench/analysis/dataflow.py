@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from workbench.analysis import presburger
 from workbench.analysis.accesses import (
@@ -19,7 +20,7 @@ from workbench.analysis.accesses import (
     without_unit_loops,
     writers,
 )
-from workbench.analysis.last_writes import sources
+from workbench.analysis.last_writes import repeating_loops, sources
 from workbench.analysis.presburger import Point, UndecidedError
 from workbench.analysis.regions import covers
 from workbench.ir.dtypes import boolean
@@ -28,6 +29,7 @@ from workbench.ir.guards import tidy
 from workbench.ir.index import Index
 from workbench.ir.plain import has_separate_reduction
 from workbench.ir.program import Block, IteratorKind, Kernel
+from workbench.ir.solve import determined
 from workbench.ir.tree import Site, site_of
 
 
@@ -49,6 +51,20 @@ def is_definition(block: Block) -> bool:
     return block.condition == TRUE and block.buffer not in block.reads
 
 
+def _defines(site: Site[Block]) -> bool:
+    """Whether a block is a definition, and no loop repeats a step of its reduction."""
+    block = site.node
+    if not is_definition(block):
+        return False
+    reducing = block.loops_of(block.reduced)
+    inside = list(dropwhile(lambda v: v not in reducing or v.extent == 1, site.variables))
+    if not inside:
+        return True
+    outer = site.variables[: -len(inside)]
+    decided = determined(block.bindings, outer, block.guards)
+    return all(v in decided or v.extent == 1 for v in inside)
+
+
 def _completes_before(kernel: Kernel, writer: Block, read: Use) -> bool:
     """Whether, within the loops that they share, `writer` is done with an element in time."""
     site = site_of(kernel, writer)
@@ -67,7 +83,7 @@ def _sees_final(kernel: Kernel, read: Use) -> bool:
     blocks = writers(kernel, read.access.buffer)
     if all(site_of(kernel, block).path[0] < read.site.path[0] for block in blocks):
         return True
-    if len(blocks) > 2 or not is_definition(blocks[0]):
+    if len(blocks) > 2 or not _defines(site_of(kernel, blocks[0])):
         return False
     if len(blocks) == 2:
         # A decomposed reduction: an init, then its update.
@@ -116,7 +132,7 @@ def is_pipeline_stage(kernel: Kernel, name: str) -> bool:
     """Whether the block alone defines its buffer, from final values, in time for every read."""
     copies = [block for block in kernel.blocks if block.name == name]
     block = copies[0]
-    if len(writers(kernel, block.buffer)) > 1 or not is_definition(block):
+    if len(writers(kernel, block.buffer)) > 1 or not _defines(site_of(kernel, block)):
         return False
     reads = [use for use in uses(kernel)[block.buffer] if use.access.role is Role.READ]
     root = site_of(kernel, block).path[0]
@@ -156,12 +172,23 @@ def flow_hazard(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Ha
         )
 
 
+def _steady_writers(kernel: Kernel, buffer: Buffer) -> set[str]:
+    """The blocks that store the same value however often they run at one point."""
+    return {
+        block.name
+        for block in writers(kernel, buffer)
+        if _defines(site_of(kernel, block)) and inputs_are_final(kernel, block)
+    }
+
+
 def _compare_flows(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Hazard | None:
     is_own = any(block.name == moved and block.buffer == buffer for block in before.blocks)
     # For an input of the moved block, only that block's reads can have changed.
     readers = [block.name for block in before.blocks if is_own or block.name == moved]
+    # That the moved block is steady follows from the comparison of its own reads.
+    steady = {moved} | (_steady_writers(before, buffer) & _steady_writers(after, buffer))
     for reader in [*readers, *([None] if is_own and buffer in before.params else [])]:
-        was, now = (sources(kernel, buffer, reader) for kernel in (before, after))
+        was, now = (sources(kernel, buffer, reader, steady) for kernel in (before, after))
         if was is None or now is None or was is now:
             continue
         wrong = now.subtract(was)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from workbench.analysis.accesses import Access, Use, uses, without_unit_loops
 from workbench.analysis.presburger import Point, UndecidedError
 from workbench.ir.expr import Buffer
 from workbench.ir.index import Index, Var
-from workbench.ir.program import Kernel
+from workbench.ir.program import Block, Kernel
+from workbench.ir.solve import determined
+from workbench.ir.tree import Site
 
 
 class _Event(NamedTuple):
@@ -25,11 +27,20 @@ class _Event(NamedTuple):
     clock: tuple[Var | int, ...]
 
 
-def sources(kernel: Kernel, buffer: Buffer, reader: str | None) -> Any:
+def repeating_loops(site: Site[Block]) -> list[Var]:
+    """The loops in several iterations of which a block may run at one point of its iterators."""
+    decided = determined(site.node.bindings, facts=site.node.guards)
+    return [v for v in site.variables if v.extent > 1 and v not in decided]
+
+
+def sources(kernel: Kernel, buffer: Buffer, reader: str | None, steady: Collection[str]) -> Any:
     """The map from the reads by a block to the writes that they see, or None if it has none.
 
     A read is known by its step, its block's iterators and its element; a write, by its block, its
     step and its iterators. The reader None takes the values that the buffer ends with.
+
+    The blocks in `steady` store the same value whenever they repeat a point. The writes of any
+    other block are told apart by the loops that repeat them, too.
     """
     group = [
         use
@@ -38,10 +49,10 @@ def sources(kernel: Kernel, buffer: Buffer, reader: str | None) -> Any:
     ]
     if reader is not None and not any(u.access.reads and u.block.name == reader for u in group):
         return None
-    return _sources(buffer, tuple(_event(use, group) for use in group), reader)
+    return _sources(buffer, tuple(_event(use, group, steady) for use in group), reader)
 
 
-def _event(use: Use, group: Sequence[Use]) -> _Event:
+def _event(use: Use, group: Sequence[Use], steady: Collection[str]) -> _Event:
     # isl's time grows quickly with the length of a clock, so what orders nothing is left out.
     clock: list[Var | int] = []
     order, variables = use.order, use.site.variables
@@ -52,6 +63,8 @@ def _event(use: Use, group: Sequence[Use]) -> _Event:
         if depth < len(variables) and variables[depth].extent > 1:
             clock.append(variables[depth])
     bindings = tuple(map(without_unit_loops, use.block.bindings))
+    if use.access.writes and use.block.name not in steady:
+        bindings += tuple(map(Index.of, repeating_loops(use.site)))
     moving = tuple(variable for variable in variables if variable.extent > 1)
     return _Event(use.block.name, use.access, bindings, moving, tuple(clock))
 
