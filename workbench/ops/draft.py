@@ -44,8 +44,16 @@ def identity(combiner: str, dtype: DType) -> str:
     return literal({"sum": 0, "prod": 1, "max": low, "min": high}[combiner], dtype)
 
 
-def axis_names(rank: int) -> list[str]:
-    return list("ij"[:rank]) if rank <= 2 else [f"i{axis}" for axis in range(rank)]
+def axis_names(shape: Shape, target: Target | None) -> list[str]:
+    """Names for loops over a shape. In a layer, those that will be left out come last."""
+    order = sorted(range(len(shape)), key=lambda axis: bool(target) and shape[axis] == 1)
+    names = [*"ijlm", *(f"i{n}" for n in range(4, len(shape)))]
+    return [names[order.index(axis)] for axis in range(len(shape))]
+
+
+def sample_text(x: Tensor) -> str:
+    """The formula of a typical element."""
+    return x.at([Index.of(Var(f"i{n}", e)) if e > 1 else ZERO for n, e in enumerate(x.shape)])
 
 
 def _element(name: str, point: Point) -> str:
@@ -70,6 +78,12 @@ def _undivided(point: Point, shape: Shape) -> tuple[Point, Shape]:
     other = tuple(outer // inner for outer, inner in itertools.pairwise(strides))
     moved = respelled(point, shape, other)
     return (point, shape) if _divides(moved) else (moved, other)
+
+
+def _simplest(point: Point, shape: Shape) -> tuple[Point, Shape]:
+    """`_undivided`, and without axes of size 1, so that more layers come out equal."""
+    kept = [(i, n) for i, n in zip(*_undivided(point, shape), strict=True) if (i, n) != (ZERO, 1)]
+    return [index for index, _ in kept], tuple(extent for _, extent in kept)
 
 
 @lru_cache(maxsize=1024)
@@ -113,7 +127,7 @@ class Draft:
         def at(point: Point) -> str:
             shape = own.shape
             if self.target and not own.pack:
-                point, shape = _undivided(point, shape)
+                point, shape = _simplest(point, shape)
             if shape not in names:
                 names[shape] = str(self._declare(own._replace(shape=shape)).buffer)
             return _element(names[shape], point)
@@ -154,14 +168,16 @@ class Draft:
         self, name: str, shape: Sequence[int], dtype: DType, names: Sequence[str] | None = None
     ) -> Tensor:
         own, shape = self._fresh(name), tuple(shape)
-        self._temporaries[own] = shape, dtype
-        walk = Walk(names or axis_names(len(shape)), shape, lambda loops: loops)
-        return Tensor(shape, dtype, lambda point: _element(own, point), own, walk)
+        kept = [axis for axis, extent in enumerate(shape) if extent != 1 or not self.target]
+        self._temporaries[own] = tuple(shape[axis] for axis in kept), dtype
+        walk = Walk(names or axis_names(shape, self.target), shape, lambda loops: loops)
+        return Tensor(shape, dtype, lambda p: _element(own, [p[axis] for axis in kept]), own, walk)
 
     def fill(self, into: Tensor, x: Tensor, names: Sequence[str] | None = None) -> None:
         """One nest that writes `x` to `into`, which is a buffer or a part of one."""
         if x.size:
-            walk = x.walk or Walk(names or axis_names(x.rank), x.shape, lambda loops: loops)
+            names = names or axis_names(x.shape, self.target)
+            walk = x.walk or Walk(names, x.shape, lambda loops: loops)
             loops, depth = self._loops(walk.names, walk.extents, 1)
             point = walk.element(loops)
             self._write(depth, f"{into.at(point)} = {x.at(point)}")
@@ -176,8 +192,9 @@ class Draft:
 
     def cheap(self, name: str, x: Tensor, names: Sequence[str] | None = None) -> Tensor:
         """`x` in a form fit to read many times: as it is if that takes one plain load."""
-        probe = [Index.of(Var(f"i{n}", e)) if e > 1 else ZERO for n, e in enumerate(x.shape)]
-        return x if _PLAIN_LOAD.fullmatch(x.at(probe)) else self.store(name, x, names)
+        return (
+            x if not x.size or _PLAIN_LOAD.fullmatch(sample_text(x)) else self.store(name, x, names)
+        )
 
     def reduce(
         self,
@@ -204,35 +221,41 @@ class Draft:
     def output(self, name: str, x: Tensor) -> None:
         """Make `x` the next parameter that the kernel writes."""
         if x.buffer in self._temporaries:
-            del self._temporaries[str(x.buffer)]
+            shape, _ = self._temporaries.pop(str(x.buffer))
             name = self._fresh(name)
             self._lines = [re.sub(rf"\b{x.buffer}\[", f"{name}[", line) for line in self._lines]
-            self._outputs.append(Parameter(name, x.shape, x.dtype))
+            self._outputs.append(Parameter(name, shape, x.dtype))
             return
         name, shapes = self._fresh(name), [x.shape]
 
         def at(point: Point) -> str:
             if self.target:
-                point, shapes[0] = _undivided(point, x.shape)
+                point, shapes[0] = _simplest(point, x.shape)
             return _element(name, point)
 
         self.fill(replace(x, at=at), x)
         self._outputs.append(Parameter(name, shapes[0], x.dtype))
 
-    def _mentioned(self) -> set[str]:
-        return set(re.findall(r"(\w+)\[", "\n".join(self._lines)))
+    def _mentioned(self) -> dict[str, None]:
+        return dict.fromkeys(re.findall(r"(\w+)\[", "\n".join(self._lines)))
 
     @property
     def inputs(self) -> list[Parameter]:
         """The parameters before the outputs. A layer has only those that it reads."""
         used = self._mentioned() if self.target else self._parameters
-        return [each for each in self._parameters.values() if each.name in used]
+        return [self._parameters[name] for name in used if name in self._parameters]
 
     def text(self) -> str:
         params = ", ".join(_typed(*each[:3]) for each in [*self.inputs, *self._outputs])
         used = self._mentioned()
         declared = [f"    {_typed(n, *it)}" for n, it in self._temporaries.items() if n in used]
-        return "\n".join([f"def layer({params}):", *declared, *(self._lines or ["    pass"])])
+        text = "\n".join([f"def layer({params}):", *declared, *(self._lines or ["    pass"])])
+        # Parameters that went unused leave gaps in the numbering, which would set equals apart.
+        names: dict[str, str] = {}
+        for each in self.inputs:
+            taken = {*names.values(), *self._temporaries, *(out.name for out in self._outputs)}
+            names[each.name] = fresh_name(re.sub(r"(_\d+)+$", "", each.name), taken)
+        return re.sub(r"\w+(?=[\[:])", lambda found: names.get(found[0], found[0]), text)
 
     def kernel(self, name: str) -> Kernel:
         return replace(read_kernel(self.text()), name=name)

@@ -131,8 +131,8 @@ def conv(
         w = draft.input("W", (channels, out_channels // groups, *window.size), x.dtype)
         extra = _sizes(output_padding, rank)
         pads = tuple((a, b - more) for (a, b), more in zip(window.pads, extra, strict=True))
-        window = Window(window.size, window.strides, pads, window.dilations, window.channels_last)
-        w, (x, window) = linear.flipped_weights(w, groups), linear.spread_out(x, window)
+        w = linear.flipped_weights(w, groups)
+        x, window = linear.spread_out(x, window.with_pads(pads))
     elif window.channels_last:
         w = draft.input("W", (*window.size, channels // groups, out_channels), x.dtype)
         w = tensor.transpose(w, (rank + 1, rank, *range(rank)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,6 +62,9 @@ class Window:
         names = "prq"[-rank:] if rank <= 3 else [f"r{axis}" for axis in range(rank)]
         return dict(zip(names, self.size, strict=True))
 
+    def with_pads(self, pads: Sequence[tuple[int, int]]) -> Window:
+        return replace(self, pads=tuple(pads))
+
     def join(self, batch: T, space: Sequence[T], *channels: T) -> list[T]:
         return [batch, *space, *channels] if self.channels_last else [batch, *channels, *space]
 
@@ -97,8 +100,7 @@ class Window:
 
 def pack_panels(array: Any, width: int) -> Any:
     """`[..., j]` as `[j // width, ..., j % width]`, with zeros past the end."""
-    whole, rest = divmod(array.shape[-1], width)
-    result = np.zeros((whole + bool(rest), *array.shape[:-1], width), array.dtype)
+    result = np.zeros((-(-array.shape[-1] // width), *array.shape[:-1], width), array.dtype)
     for panel, start in enumerate(range(0, array.shape[-1], width)):
         part = array[..., start : start + width]
         result[panel, ..., : part.shape[-1]] = part

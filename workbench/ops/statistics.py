@@ -19,6 +19,7 @@ from workbench.ops.tensor import (
     literal,
     padded,
     reshape,
+    sliced,
     widened,
 )
 
@@ -27,7 +28,8 @@ def reduced(draft: Draft, name: str, combiner: str, x: Tensor, axes: Sequence[in
     """`x` combined over `axes`, which the result lacks. Sums and products of f16 are f32."""
     x = widened(x) if combiner in ("sum", "prod") else x
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    outer = dict(zip(axis_names(len(kept)), (x.shape[axis] for axis in kept), strict=True))
+    shape = tuple(x.shape[axis] for axis in kept)
+    outer = dict(zip(axis_names(shape, draft.target), shape, strict=True))
     inner = {"k" if len(axes) == 1 else f"k{n}": x.shape[axis] for n, axis in enumerate(axes)}
 
     def term(point: Point, rest: Point) -> str:
@@ -157,10 +159,28 @@ def response_norm(
         "T",
         "sum",
         x.dtype,
-        dict(zip(axis_names(x.rank), x.shape, strict=True)),
+        dict(zip(axis_names(x.shape, draft.target), x.shape, strict=True)),
         {"k": size},
         lambda p, k: squares.at([i + k[0] if n == axis else i for n, i in enumerate(p)]),
     )
     base = apply(f"{bias!r} + {alpha / size!r} * {{0}}", total)
     power = "sqrt({0} * sqrt({0}))" if beta == 0.75 else f"pow({{0}}, {beta!r})"
     return apply("{1} / {0}", apply(power, base), x)
+
+
+def running_sum(draft: Draft, x: Tensor, axis: int, backwards: bool, exclusive: bool) -> Tensor:
+    """The sum so far along `axis`, without the element itself if `exclusive`."""
+
+    def part(whole: Tensor, chosen: slice) -> Tensor:
+        ranges = [range(extent) for extent in whole.shape]
+        ranges[axis] = ranges[axis][:: -1 if backwards else 1][chosen]
+        return sliced(whole, ranges)
+
+    x = widened(x)
+    total = draft.temporary("Total", x.shape, x.dtype)
+    first, before, after = slice(1), slice(-1), slice(1, None)
+    start = part(x, first)
+    draft.fill(part(total, first), full(start.shape, 0, x.dtype) if exclusive else start)
+    step = apply("{0} + {1}", part(total, before), part(x, before if exclusive else after))
+    draft.fill(part(total, after), step)
+    return total

@@ -1,0 +1,158 @@
+"""The memory of one run of a plan, with the arguments of every step prepared."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from workbench.backends.llvm import jit
+from workbench.backends.llvm.emit import CONTEXT_WORDS
+from workbench.errors import BoundsError
+from workbench.models.plan import ALIGNMENT, Plan, Slot, Step
+from workbench.runtime.arguments import Array, aligned_empty
+from workbench.runtime.cpu import CpuExecutable
+from workbench.runtime.executable import Executable
+from workbench.target import host_processor
+
+# Calls the entry points in a table of (entry, arguments) pairs, from `first` up to `end`, and
+# gives the number of the first whose check failed, or `end`.
+_SEQUENCE = """
+define i64 @wb_sequence(ptr %table, ptr %context, i64 %first, i64 %end) nounwind {
+entry:
+  %failure = getelementptr i64, ptr %context, i64 2
+  br label %test
+test:
+  %step = phi i64 [ %first, %entry ], [ %next, %call ]
+  %more = icmp slt i64 %step, %end
+  br i1 %more, label %call, label %done
+call:
+  %row = getelementptr [2 x ptr], ptr %table, i64 %step
+  %function = load ptr, ptr %row
+  %second = getelementptr ptr, ptr %row, i64 1
+  %arguments = load ptr, ptr %second
+  call void %function(ptr %arguments, ptr %context)
+  %check = load i64, ptr %failure
+  %passed = icmp eq i64 %check, 0
+  %next = add i64 %step, 1
+  br i1 %passed, label %test, label %done
+done:
+  ret i64 %step
+}
+"""
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+
+
+@cache
+def _sequencer() -> tuple[Callable[..., int], jit.LoadedCode]:
+    processor = host_processor()
+    text = f'target triple = "{processor.triple}"\n{_SEQUENCE}'
+    loaded = jit.LoadedCode(jit.compile_object(text, processor))
+    signature = ctypes.CFUNCTYPE(_WORD, _POINTER, _POINTER, _WORD, _WORD)
+    return signature(loaded.address("wb_sequence")), loaded
+
+
+def _in_layer(step: Step, message: object) -> BoundsError:
+    return BoundsError(f"In the layer {step.node!r} (task {step.task}): {message}")
+
+
+class Frame:
+    """Calls each step from Python, as the interpreter and the emulator need."""
+
+    def __init__(self, plan: Plan, built: Mapping[str, Executable], weights: Any) -> None:
+        self.plan = plan
+        self.built = built
+        self.memory = {"arena": self.allocate(plan.arena_bytes), "weights": weights}
+        self.arguments = [[self.view(slot) for slot in step.arguments] for step in plan.steps]
+
+    @staticmethod
+    def shared(weights: Array) -> Any:
+        """The weights, in the form that every frame of a plan is given."""
+        return weights
+
+    def allocate(self, size: int) -> Any:
+        return aligned_empty([size], np.uint8, ALIGNMENT)
+
+    def view(self, slot: Slot) -> Any:
+        return slot.within(self.memory[slot.space])
+
+    def write(self, slot: Slot, array: Array) -> None:
+        self.view(slot)[...] = array
+
+    def read(self, slot: Slot) -> Array:
+        return np.array(self.view(slot))
+
+    def run(self, first: int, end: int) -> None:
+        for step, arrays in zip(self.plan.steps[first:end], self.arguments[first:end], strict=True):
+            try:
+                self.built[step.task].run(arrays)
+            except BoundsError as error:
+                raise _in_layer(step, error) from None
+
+
+class NativeFrame(Frame):
+    """Runs all steps in one native call, which releases the GIL. They share one scratch area."""
+
+    def __init__(self, plan: Plan, built: Mapping[str, Executable], weights: Array) -> None:
+        super().__init__(plan, built, weights)
+        self.kernels = [cast(CpuExecutable, built[step.task]) for step in plan.steps]
+        threads = max((each.target.threads for each in self.kernels), default=1)
+        needs = (each.compiled.scratch_bytes(threads) for each in self.kernels)
+        self.scratch = self.allocate(max(needs, default=0))
+        self.context = (_WORD * CONTEXT_WORDS)(self.scratch.ctypes.data, threads)
+        self.pointers = [
+            (_POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
+            for arrays in self.arguments
+        ]
+        rows = zip(self.kernels, self.pointers, strict=True)
+        words = [word for kernel, row in rows for word in (kernel.address, ctypes.addressof(row))]
+        self.table = (_POINTER * len(words))(*words)
+        self.sequence, self.code = _sequencer()
+
+    def run(self, first: int, end: int) -> None:
+        stopped = self.sequence(self.table, self.context, first, end)
+        if stopped < end:
+            check, index = self.context[2:4]
+            self.context[2] = 0
+            message = self.kernels[stopped].compiled.checks[check - 1].message(index)
+            raise _in_layer(self.plan.steps[stopped], message)
+
+
+class DeviceFrame(Frame):
+    """Keeps every tensor on the GPU, and waits only once all steps are launched."""
+
+    @staticmethod
+    def shared(weights: Array) -> Any:
+        from workbench.runtime.driver import DeviceArray
+
+        return DeviceArray.from_numpy(weights)
+
+    def allocate(self, size: int) -> Any:
+        from workbench.runtime.driver import DeviceArray
+
+        return DeviceArray.empty((size,), np.dtype(np.uint8))
+
+    def view(self, slot: Slot) -> Any:
+        return self.memory[slot.space].view(slot.shape, slot.dtype.numpy, slot.offset)
+
+    def write(self, slot: Slot, array: Array) -> None:
+        self.view(slot).copy_from(np.array(array, order="C", copy=None))
+
+    def read(self, slot: Slot) -> Array:
+        return np.asarray(self.view(slot).numpy())
+
+    def run(self, first: int, end: int) -> None:
+        steps = self.plan.steps[first:end]
+        for step, arrays in zip(steps, self.arguments[first:end], strict=True):
+            cast(Any, self.built[step.task]).enqueue(arrays)
+        failure = None
+        for task, step in {step.task: step for step in steps}.items():
+            try:
+                cast(Any, self.built[task]).finish()
+            except BoundsError as error:
+                failure = failure or _in_layer(step, error)
+        if failure:
+            raise failure

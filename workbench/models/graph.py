@@ -1,0 +1,119 @@
+"""A network as a graph of nodes, each of which gives one tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import Error
+from workbench.ir.dtypes import DType, find_dtype
+from workbench.ops.draft import Draft
+from workbench.ops.tensor import Shape, Tensor
+from workbench.runtime.arguments import Array
+
+
+class ModelError(Error, ValueError):
+    """A model that cannot be read, or that holds something that cannot be compiled."""
+
+
+class UnsupportedError(ModelError):
+    """A valid model that needs an operator, a type or a mode that is not supported."""
+
+
+class Kind(Enum):
+    """What fusion needs to know of a node."""
+
+    INPUT = auto()
+    CONSTANT = auto()
+    #: Elementwise, with broadcasting.
+    MAP = auto()
+    #: The same memory in another shape.
+    RESHAPE = auto()
+    TRANSPOSE = auto()
+    #: Each element is one of the input's, or a fill value: slices, padding, gathers.
+    SELECT = auto()
+    #: It has loop nests of its own, and heads a task.
+    HEAVY = auto()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    kind: Kind
+    shape: Shape
+    dtype: DType
+    inputs: tuple[Node, ...] = ()
+    #: Called with a draft and a tensor for each input; gives the node's tensor.
+    compute: Callable[..., Tensor] | None = None
+    #: The ONNX operator types that it stands for. A change of layout stands for none.
+    ops: tuple[str, ...] = ()
+    #: The name of the ONNX node or input.
+    name: str = ""
+    #: What passes match on, such as the axes of a reduction.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    value: Array | None = None
+
+    @property
+    def op(self) -> str:
+        return self.ops[0] if self.ops else ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def tensor(self, draft: Draft, operands: Sequence[Tensor]) -> Tensor:
+        assert self.compute is not None, "inputs and constants are not computed"
+        return self.compute(draft, *operands)
+
+    def __repr__(self) -> str:
+        return f"<{self.op or self.kind.name} {self.name!r}: {self.dtype}{list(self.shape)}>"
+
+
+def supported_dtype(numpy_type: Any, what: str) -> DType:
+    if (dtype := find_dtype(numpy_type)) is None:
+        raise UnsupportedError(f"{what} has the type {numpy_type}, which is not supported.")
+    return dtype
+
+
+def constant(value: Any, name: str = "") -> Node:
+    array = np.asarray(value)
+    dtype = supported_dtype(array.dtype, f"The constant {name!r}" if name else "A constant")
+    return Node(Kind.CONSTANT, array.shape, dtype, name=name, value=array)
+
+
+def in_order(outputs: Iterable[Node]) -> list[Node]:
+    """Every node that the outputs need, each after its inputs."""
+    done: dict[Node, None] = {}
+    stack = list(outputs)[::-1]
+    while stack:
+        waiting = [each for each in stack[-1].inputs if each not in done]
+        if waiting:
+            stack += waiting[::-1]
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+class Graph:
+    def __init__(self, inputs: Mapping[str, Node], outputs: Sequence[tuple[str, Node]]) -> None:
+        self.inputs = dict(inputs)
+        self.outputs = list(outputs)
+        self.results = {node for _, node in outputs}
+        self.nodes = in_order(node for _, node in outputs)
+        self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in dict.fromkeys(node.inputs):
+                self.users[source].append(node)
+
+    def rewritten(self, change: Callable[[Node, Node], Node | None]) -> Graph:
+        """`change(old, new)` sees each node, also with its inputs rewritten, and may replace it."""
+        made: dict[Node, Node] = {}
+        for old in self.nodes:
+            inputs = tuple(made[each] for each in old.inputs)
+            new = old if inputs == old.inputs else replace(old, inputs=inputs)
+            made[old] = change(old, new) or new
+        return Graph(self.inputs, [(name, made[node]) for name, node in self.outputs])

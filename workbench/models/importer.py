@@ -1,0 +1,211 @@
+"""An ONNX model as a graph, with every shape fixed and every constant folded."""
+
+from __future__ import annotations
+
+import numbers
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from workbench.errors import ArgumentError, Error
+from workbench.models.graph import Graph, Kind, ModelError, Node, UnsupportedError, constant
+from workbench.models.operators import OPERATORS
+from workbench.models.operators.elementwise import onnx_dtype
+from workbench.models.reading import read_attribute, read_tensor
+from workbench.models.site import Site, Value, as_value
+from workbench.ops.tensor import Shape
+
+OLDEST_OPSET = 9
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_nodes(attribute.g)
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with its own functions written out where they are called."""
+    if not model.functions:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"The model's functions cannot be inlined: {error}") from None
+
+
+def unsupported_operators(model: onnx.ModelProto) -> dict[str, list[str]]:
+    """The names of the nodes of each operator type that has no definition."""
+    missing: dict[str, list[str]] = {}
+    for node in all_nodes(_inlined(model).graph):
+        op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        if op not in OPERATORS:
+            missing.setdefault(op, []).append(_label(node))
+    return missing
+
+
+def check_operators(model: onnx.ModelProto) -> None:
+    if missing := unsupported_operators(model):
+        lines = "".join(f"\n  {op}: {', '.join(names)}" for op, names in sorted(missing.items()))
+        raise UnsupportedError(f"The model has unsupported operators, at these nodes:{lines}")
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    """The version of the standard operators, if each one used means what it does from opset 9."""
+    versions = [each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS]
+    if not versions:
+        raise ModelError("The model does not say which ONNX opset it uses.")
+    opset = int(versions[0])
+
+    def is_current(op: str) -> bool:
+        known = onnx.defs.has(op, OLDEST_OPSET)
+        return known and onnx.defs.get_schema(op, OLDEST_OPSET).since_version <= opset
+
+    if opset < OLDEST_OPSET and not all(is_current(n.op_type) for n in all_nodes(model.graph)):
+        raise UnsupportedError(
+            f"The model uses opset {opset}, and the oldest supported is {OLDEST_OPSET}. "
+            "Convert it with onnx.version_converter."
+        )
+    return opset
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def _declared(info: onnx.ValueInfoProto) -> list[int | str] | None:
+    """A size, or a name, for each axis. None if not even the rank is known."""
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in info.type.tensor_type.shape.dim
+    ]
+
+
+def _input_shapes(
+    inputs: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, Any]
+) -> dict[str, Shape]:
+    """A named size that one input's shape fixes holds for the other inputs too."""
+    declared = {info.name: _declared(info) for info in inputs}
+    names = {dim for dims in declared.values() for dim in dims or () if isinstance(dim, str)}
+    sizes: dict[int | str, int] = {}
+    found: dict[str, Shape] = {}
+    for name, given in shapes.items():
+        if name in names and _is_size(given):
+            sizes[name] = int(given)
+            continue
+        if name not in declared:
+            raise ArgumentError(f"shapes names {name!r}, but the inputs are {', '.join(declared)}.")
+        if not isinstance(given, Sequence | np.ndarray) or not all(map(_is_size, given)):
+            raise ArgumentError(f"The shape of {name} must be whole numbers, not {given!r}.")
+        shape = found[name] = tuple(map(int, given))
+        dims = list(shape) if declared[name] is None else declared[name] or []
+        pairs = list(zip(dims, shape, strict=False))
+        if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
+            raise ArgumentError(f"The input {name} has the shape {dims}, which {shape} is not.")
+        sizes |= {dim: n for dim, n in pairs if dim != "?" and dim not in sizes}
+    still_open = {}
+    for name, axes in declared.items():
+        if name in found:
+            continue
+        if axes is None or any(isinstance(dim, str) and dim not in sizes for dim in axes):
+            still_open[name] = axes
+        else:
+            found[name] = tuple(dim if isinstance(dim, int) else sizes[dim] for dim in axes)
+    if still_open:
+        listed = "; ".join(f"{name} is {axes or 'unknown'}" for name, axes in still_open.items())
+        example = {
+            name: tuple(dim if isinstance(dim, int) else 1 for dim in axes or "?")
+            for name, axes in still_open.items()
+        }
+        raise ModelError(f"Some input shapes are open: {listed}. Fix them, as in shapes={example}.")
+    return found
+
+
+class _Importer:
+    def __init__(self, opset: int, folder: Path | None) -> None:
+        self.opset = opset
+        self.folder = folder
+        self.layouts: dict[tuple[Node, tuple[int, ...]], Node] = {}
+
+    def graph(self, graph: onnx.GraphProto, outer: ChainMap[str, Value]) -> list[Value]:
+        scope = outer.new_child()
+        for proto in graph.initializer:
+            if proto.name not in outer.maps[0]:
+                scope[proto.name] = as_value(constant(read_tensor(proto, self.folder), proto.name))
+        for node in graph.node:
+            about = f"{node.op_type} node {_label(node)!r}"
+            try:
+                self.node(node, scope)
+            except ModelError as error:
+                error.args = (f"{about}: {error}",)
+                raise
+            except (Error, ValueError, LookupError, TypeError, ArithmeticError) as error:
+                shapes = ", ".join(str(scope[name].shape) for name in node.input if name in scope)
+                raise ModelError(f"{about}, with inputs {shapes}, is not valid: {error}") from error
+        if missing := [each.name for each in graph.output if each.name not in scope]:
+            raise ModelError(f"Nothing in the model computes its output {', '.join(missing)}.")
+        return [scope[each.name] for each in graph.output]
+
+    def node(self, node: onnx.NodeProto, scope: ChainMap[str, Value]) -> None:
+        if missing := [name for name in node.input if name and name not in scope]:
+            raise ModelError(f"No earlier node computes its input {', '.join(missing)}.")
+        site = Site(
+            node.op_type,
+            _label(node),
+            self.opset,
+            {each.name: read_attribute(each, self.folder) for each in node.attribute},
+            [scope[name] if name else None for name in node.input],
+            [bool(name) for name in node.output],
+            lambda graph: self.graph(graph, scope),
+            self.layouts,
+        )
+        results = OPERATORS[node.op_type](site)
+        values = [results] if isinstance(results, Value) else results
+        scope.update(zip(node.output, values, strict=False))
+
+    def plain(self, name: str, value: Value) -> Node:
+        return Site("", name, self.opset, {}, (), (), lambda _: [], self.layouts).plain(value)
+
+
+def import_graph(
+    model: onnx.ModelProto,
+    folder: Path | None,
+    shapes: Mapping[str, Any],
+    constants: Mapping[str, Any],
+) -> Graph:
+    model = _inlined(model)
+    check_operators(model)
+    declared = {info.name: info for info in model.graph.input}
+    if unknown := [name for name in constants if name not in declared]:
+        raise ArgumentError(f"constants names {', '.join(unknown)}, which is no input.")
+    for info in declared.values():
+        if not info.type.HasField("tensor_type"):
+            raise UnsupportedError(f"The input {info.name} is not a tensor.")
+    dtypes = {
+        name: onnx_dtype(info.type.tensor_type.elem_type, f"The input {name}")
+        for name, info in declared.items()
+    }
+    stored = {proto.name for proto in model.graph.initializer} | set(constants)
+    fed = [info for name, info in declared.items() if name not in stored]
+    found = _input_shapes(fed, shapes)
+    inputs = {i.name: Node(Kind.INPUT, found[i.name], dtypes[i.name], name=i.name) for i in fed}
+    fixed = {n: constant(np.array(a, dtypes[n].numpy), n) for n, a in constants.items()}
+    scope = ChainMap({name: as_value(node) for name, node in (inputs | fixed).items()})
+    importer = _Importer(_opset(model), folder)
+    values = zip(model.graph.output, importer.graph(model.graph, scope), strict=True)
+    return Graph(inputs, [(info.name, importer.plain(info.name, value)) for info, value in values])

@@ -1,0 +1,38 @@
+"""`wb.load_onnx`."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import ArgumentError
+from workbench.models.graph import ModelError
+from workbench.models.model import Model
+
+
+def load_onnx(
+    source: Any,
+    shapes: Mapping[str, Any] | None = None,
+    *,
+    constants: Mapping[str, Any] | None = None,
+) -> Model:
+    """Read a model from a path or an `onnx.ModelProto`. No layer is compiled yet.
+
+    `shapes` fixes open dimensions: it maps inputs to their shapes, or names of dimensions to
+    sizes. `constants` gives inputs a fixed value, as those that decide a shape need.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ModelError("Reading ONNX needs the extra: pip install 'loop-workbench[onnx]'.")
+    from workbench.models.importer import import_graph
+    from workbench.models.reading import read_model
+
+    for name, given in (("shapes", shapes), ("constants", constants)):
+        if not isinstance(given, Mapping | None):
+            raise ArgumentError(
+                f"{name} is a dict with the names of inputs as keys, not {given!r}."
+            )
+    proto, folder = read_model(source)
+    graph = import_graph(proto, folder, shapes or {}, constants or {})
+    return Model(graph, Path(source).stem if folder else proto.graph.name or "model")

@@ -1,0 +1,166 @@
+"""A network that is ready to be built or tuned."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from workbench.errors import ArgumentError
+from workbench.ir.printer import structural_key
+from workbench.ir.program import Kernel, as_kernel
+from workbench.models.graph import Graph
+from workbench.models.layers import Layers, Task, layers_of
+from workbench.models.passes import PATTERNS, simplified
+from workbench.models.plan import Plan, make_plan
+from workbench.models.runner import ModelExecutable
+from workbench.ops.tensor import Shape
+from workbench.schedule.schedule import Schedule
+from workbench.target import Target, as_target
+from workbench.tuner.database import Database, as_database, best_schedule
+
+TuningList: TypeAlias = Iterable[str] | str | None
+#: How many of a model's latest tuning lists a build looks through.
+REMEMBERED_LISTS = 4
+
+
+def _entries(tuning_list: TuningList) -> list[str]:
+    return [tuning_list] if isinstance(tuning_list, str) else list(tuning_list or ())
+
+
+def _scheduled(task: Task, sch: Schedule) -> Kernel:
+    """The kernel of a schedule, if that can stand in for the task's own."""
+    if not isinstance(sch, Schedule):
+        raise ArgumentError(f"The schedule of {task.name} is a {type(sch).__name__}.")
+    if structural_key(as_kernel(sch.original)) != structural_key(task.kernel):
+        raise ArgumentError(f"The schedule given for {task.name} is of another kernel.")
+    kernel = as_kernel(sch)
+    if [each.shape for each in kernel.params] != [each.shape for each in task.kernel.params]:
+        raise ArgumentError(f"The schedule of {task.name} changes the layout of a parameter.")
+    return kernel
+
+
+class Model:
+    """What `wb.load_onnx` gives. Pass it to `wb.build`, `wb.tasks` or `wb.tune`."""
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.name = name
+        self._graph = graph
+        self._cut: dict[tuple[Target, frozenset[str]], Layers] = {}
+        self._latest: dict[frozenset[str], Graph] = {}
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{n}: {x.dtype}{list(x.shape)}" for n, x in self._graph.inputs.items())
+        return f"<model {self.name}({inputs}) -> {', '.join(self.outputs)}>"
+
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        """The shape of each input."""
+        return {name: node.shape for name, node in self._graph.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        """The shape of each output, in the order in which a run gives them."""
+        return {name: node.shape for name, node in self._graph.outputs}
+
+    @cached_property
+    def _ops(self) -> frozenset[str]:
+        return frozenset(op for node in self._graph.nodes for op in node.ops)
+
+    @cached_property
+    def _key(self) -> str:
+        """Names the network's operators, in order. Other weights and sizes share it."""
+        ops = " ".join(node.op for node in self._graph.nodes if node.op)
+        return f"tuning_list {hashlib.sha256(ops.encode()).hexdigest()}"
+
+    def _listed(self, tuning_list: TuningList) -> frozenset[str]:
+        known = self._ops | {op for op, _, _ in PATTERNS}
+        return frozenset(entry for entry in _entries(tuning_list) if entry in known)
+
+    def _layers(self, target: Target, listed: frozenset[str]) -> Layers:
+        layers = self._cut.get((target, listed))
+        if layers is None:
+            graph = self._latest.get(listed) or simplified(self._graph, listed)
+            layers = layers_of(self._graph, graph, target, listed)
+            # Each graph holds its own copy of the folded weights, so few are kept.
+            self._latest = {listed: graph}
+            self._cut = {**dict(list(self._cut.items())[-1:]), (target, listed): layers}
+        return layers
+
+    def tasks(self, target: Target | str = "cpu", tuning_list: TuningList = None) -> list[Task]:
+        """Every distinct kernel, in the order of first use.
+
+        An operator type in `tuning_list` is never fused into a task that an unlisted one heads.
+        """
+        tasks = self._layers(as_target(target), self._listed(tuning_list)).tasks
+        ops, names = {op for task in tasks for op in task.ops}, [task.name for task in tasks]
+        known = {*ops, *names, *self._ops}
+        if unknown := [each for each in _entries(tuning_list) if each not in known]:
+            raise ArgumentError(
+                f"tuning_list has {', '.join(map(repr, unknown))}, which is not in this model. "
+                f"Its operator types are {', '.join(sorted(ops))}. "
+                f"Its tasks are {', '.join(names)}."
+            )
+        return list(tasks)
+
+    def remember(self, database: Any, tuning_list: TuningList) -> None:
+        """Note in a database how the model was cut, so that a later build finds its records."""
+        if listed := self._listed(tuning_list):
+            as_database(database).remember(self._key, json.dumps(sorted(listed)))
+
+    def recalled_list(self, target: Target | str = "cpu", database: Any = None) -> list[str]:
+        """The tuning list that a build uses if it is given none.
+
+        Of the empty list and those that the model was tuned with, it is the one under which the
+        most tasks have records.
+        """
+        target, database = as_target(target), as_database(database)
+        notes = database.recalled(self._key)[:REMEMBERED_LISTS]
+        if not notes:
+            return []
+
+        def coverage(listed: list[str]) -> tuple[int, int]:
+            tasks = self._layers(target, self._listed(listed)).tasks
+            found = [bool(database.records(task.kernel, target, 1)) for task in tasks]
+            return sum(found), -len(tasks)
+
+        return max([[], *map(json.loads, notes)], key=coverage)
+
+    def plan(
+        self,
+        target: Target | str = "cpu",
+        database: Database | str | None = None,
+        schedules: Mapping[str, Schedule] | None = None,
+        tuning_list: TuningList = None,
+    ) -> Plan:
+        """The scheduled kernels, their calls and their memory. Nothing is compiled."""
+        target, database, schedules = as_target(target), as_database(database), schedules or {}
+        if tuning_list is None and not schedules:
+            tuning_list = self.recalled_list(target, database)
+        layers = self._layers(target, self._listed(tuning_list))
+        names = [task.name for task in layers.tasks]
+        if unknown := [name for name in schedules if name not in names]:
+            raise ArgumentError(f"No task is called {unknown[0]!r}. There are: {', '.join(names)}.")
+        kernels = {}
+        for task in layers.tasks:
+            if task.name in schedules:
+                kernels[task.name] = _scheduled(task, schedules[task.name])
+            elif target.kind == "reference":
+                kernels[task.name] = task.kernel
+            else:
+                kernels[task.name] = _scheduled(task, best_schedule(task.kernel, target, database))
+        return make_plan(self.name, layers, kernels)
+
+    def build_for(
+        self,
+        target: Target | str = "cpu",
+        database: Database | str | None = None,
+        schedules: Mapping[str, Schedule] | None = None,
+        tuning_list: TuningList = None,
+    ) -> ModelExecutable:
+        """Compile each task as `schedules` has it, else as `database` does, else by default."""
+        return ModelExecutable(
+            self.plan(target, database, schedules, tuning_list), as_target(target)
+        )

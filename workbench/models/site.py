@@ -1,0 +1,264 @@
+"""What the definition of an ONNX operator works with: its node, and ways to extend the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from workbench.ir.dtypes import DType
+from workbench.models.graph import Kind, ModelError, Node, UnsupportedError, constant, in_order
+from workbench.ops import tensor
+from workbench.ops.draft import Draft
+from workbench.ops.tensor import Shape, Tensor, broadcast_shape
+from workbench.runtime.arguments import Array
+from workbench.runtime.build import build_kernel
+from workbench.target import Target
+
+REQUIRED: Any = object()
+
+
+class Value(NamedTuple):
+    """An ONNX tensor, and the layout in which it is kept.
+
+    Axis `n` of the node is axis `order[n]` of the tensor. A layout changes only when an operator
+    asks for another, so channels stay last from one convolution to the next.
+    """
+
+    node: Node
+    order: tuple[int, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.node.shape[self.order.index(axis)] for axis in range(self.rank))
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    def stored(self, axis: int) -> int:
+        """Where an axis of the tensor stands in the node."""
+        return self.order.index(tensor.axis_of(axis, self.rank))
+
+
+def as_value(node: Node, order: Sequence[int] | None = None) -> Value:
+    return Value(node, tuple(range(len(node.shape)) if order is None else order))
+
+
+def known(array: Any) -> Value:
+    return as_value(constant(array))
+
+
+class NotConstantError(UnsupportedError):
+    """A shape or a setting that depends on the values of the model's `inputs`."""
+
+    def __init__(self, message: str, inputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = tuple(inputs)
+
+
+Results: TypeAlias = Value | Sequence[Value]
+Definition: TypeAlias = Callable[["Site"], Results]
+
+#: The definition of each supported operator type. Importing `operators` fills it.
+OPERATORS: dict[str, Definition] = {}
+
+
+def operator(*names: str) -> Callable[[Definition], Definition]:
+    """Define ONNX operator types."""
+
+    def register(definition: Definition) -> Definition:
+        OPERATORS.update(dict.fromkeys(names, definition))
+        return definition
+
+    return register
+
+
+def _evaluated(node: Node) -> Array:
+    """The value of a node whose inputs are constants, by compiling it."""
+    draft = Draft()
+    operands = [draft.input("X", each.shape, each.dtype) for each in node.inputs]
+    draft.output("Y", node.tensor(draft, operands))
+    result = np.empty(node.shape, node.dtype.numpy)
+    arrays = (np.array(each.value, order="C") for each in node.inputs)
+    build_kernel(draft.kernel("constant"), Target("cpu", threads=1))(*arrays, result)
+    return result
+
+
+@dataclass
+class Site:
+    """One ONNX node that is being imported."""
+
+    op: str
+    name: str
+    opset: int
+    attributes: Mapping[str, Any]
+    inputs: Sequence[Value | None]
+    #: For each output, whether it has a name.
+    wanted: Sequence[bool]
+    #: Imports a graph attribute in the scope of this node.
+    inline: Callable[[Any], list[Value]]
+    #: Changes of layout made so far in the model, so that each is made once.
+    layouts: dict[tuple[Node, tuple[int, ...]], Node]
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def __getitem__(self, position: int) -> Value:
+        if (value := self.optional(position)) is None:
+            raise ModelError(f"Its input {position} is missing.")
+        return value
+
+    @property
+    def given(self) -> list[Value]:
+        return [self[position] for position in range(max(len(self.inputs), 1))]
+
+    def attribute(self, name: str, default: Any = REQUIRED) -> Any:
+        if default is REQUIRED and name not in self.attributes:
+            raise ModelError(f"Its attribute {name} is missing.")
+        return self.attributes.get(name, default)
+
+    def choice(self, name: str, *choices: Any) -> Any:
+        """An attribute that is one of `choices`: the first, by default."""
+        if (chosen := self.attribute(name, choices[0])) not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise UnsupportedError(f"{name}={chosen!r} is not supported, only {listed}.")
+        return chosen
+
+    def array(self, position: int) -> Array:
+        """An input that has to be known before the model runs."""
+        node = self.plain(self[position])
+        if node.value is None:
+            names = [each.name for each in in_order([node]) if each.kind is Kind.INPUT]
+            raise NotConstantError(
+                f"Its input {position} must be known when the model is loaded, but depends on "
+                f"the values of {', '.join(names)}. Fix them with constants={{name: array}}.",
+                names,
+            )
+        return node.value
+
+    def setting(self, name: str, position: int, default: Any = REQUIRED) -> Any:
+        """Numbers that older opsets give as an attribute, and newer ones as an input."""
+        if self.optional(position) is None:
+            return self.attribute(name, default)
+        return self.array(position).tolist()
+
+    def add(
+        self,
+        kind: Kind,
+        inputs: Sequence[Node],
+        compute: Callable[..., Tensor],
+        fold: Callable[..., Any] | None = None,
+        is_layout: bool = False,
+        **attributes: Any,
+    ) -> Node:
+        """A new node. If its inputs are constants it is one too; `fold` is a short cut to that."""
+        draft = Draft()
+        result = compute(draft, *(draft.input("X", each.shape, each.dtype) for each in inputs))
+        ops = () if is_layout else (self.op,)
+        node = Node(
+            kind, result.shape, result.dtype, tuple(inputs), compute, ops, self.name, attributes
+        )
+        if not node.size:
+            return constant(np.empty(node.shape, node.dtype.numpy))
+        if any(each.value is None for each in inputs):
+            return node
+        if fold is None:
+            return constant(_evaluated(node))
+        with np.errstate(all="ignore"):
+            folded = np.asarray(fold(*(each.value for each in inputs)))
+            return constant(folded.astype(node.dtype.numpy, copy=False))
+
+    def reshaped(self, node: Node, shape: Sequence[int], is_layout: bool = False) -> Node:
+        new = tuple(shape)
+        if new == node.shape:
+            return node
+        return self.add(
+            Kind.RESHAPE,
+            [node],
+            lambda _, x: tensor.reshape(x, new),
+            lambda array: array.reshape(new),
+            is_layout,
+        )
+
+    def transposed(self, node: Node, axes: Sequence[int], is_layout: bool = False) -> Node:
+        moved = [axis for axis in axes if node.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshaped(node, [node.shape[axis] for axis in axes], is_layout)
+        return self.add(
+            Kind.TRANSPOSE,
+            [node],
+            lambda _, x: tensor.transpose(x, axes),
+            lambda array: array.transpose(axes),
+            is_layout,
+        )
+
+    def arranged(self, value: Value, order: Sequence[int]) -> Node:
+        """The value in a layout, with leading axes of size 1 added if it has fewer."""
+        key = (value.node, (*value.order, -1, *order))
+        if key not in self.layouts:
+            extra = len(order) - value.rank
+            node = self.reshaped(value.node, (1,) * extra + value.node.shape, True)
+            own = [*range(extra), *(axis + extra for axis in value.order)]
+            self.layouts[key] = self.transposed(node, [own.index(axis) for axis in order], True)
+        return self.layouts[key]
+
+    def plain(self, value: Value) -> Node:
+        """The value in ONNX's own layout."""
+        return self.arranged(value, range(value.rank))
+
+    def along(self, value: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along one axis of a tensor."""
+        shape = [value.node.size if n == axis else 1 for n in range(rank)]
+        return as_value(self.reshaped(self.plain(value), shape, True))
+
+    def together(self, values: Sequence[Value]) -> tuple[list[Node], tuple[int, ...]]:
+        """The values in one layout: that of the largest which is computed."""
+        rank = max(each.rank for each in values)
+        leaders = [each for each in values if each.rank == rank and each.node.value is None]
+        order = max(leaders, key=lambda v: v.node.size).order if leaders else tuple(range(rank))
+        return [self.arranged(each, order) for each in values], order
+
+    def map(
+        self,
+        formula: str,
+        *values: Value,
+        dtype: DType | None = None,
+        fold: Callable[..., Any] | None = None,
+    ) -> Value:
+        """An elementwise formula over values that broadcast. f16 is computed in f32."""
+        broadcast_shape(*(each.shape for each in values))
+        nodes, order = self.together(values)
+        result = dtype or values[0].dtype
+
+        def compute(_: Draft, *operands: Tensor) -> Tensor:
+            return tensor.apply(
+                f"{result}({formula})", *map(tensor.widened, operands), dtype=result
+            )
+
+        return Value(self.add(Kind.MAP, nodes, compute, fold), order)
+
+    def heavy(
+        self,
+        inputs: Sequence[Node],
+        compute: Callable[..., Tensor],
+        order: Sequence[int] | None = None,
+        **attributes: Any,
+    ) -> Value:
+        """An operator with loops of its own, whose result has the type of its first input."""
+        dtype = inputs[0].dtype
+
+        def narrowed(draft: Draft, *operands: Tensor) -> Tensor:
+            return tensor.cast(compute(draft, *operands), dtype)
+
+        return as_value(self.add(Kind.HEAVY, inputs, narrowed, **attributes), order)
+
+    def same_type(self, values: Sequence[Value]) -> None:
+        if len(types := dict.fromkeys(str(each.dtype) for each in values)) > 1:
+            raise ModelError(f"Its inputs must have one type, not {' and '.join(types)}.")
