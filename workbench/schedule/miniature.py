@@ -1,0 +1,153 @@
+"""A scaled-down copy of a scheduled kernel, small enough to draw every iteration."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from workbench.errors import Error
+from workbench.frontend.text import parse
+from workbench.ir.program import Kernel, Module
+from workbench.ir.tree import all_loops
+from workbench.schedule.handles import Handle
+from workbench.schedule.history import State
+from workbench.schedule.schedule import Schedule
+from workbench.schedule.trace import replay
+
+MAX_ITERATIONS = 2500
+#: What large sizes become: the first of these that leaves few enough iterations.
+SIZES = (8, 4, 2)
+LARGEST_TILE = 4
+#: Sizes this close stay this close, so that a stencil keeps its border.
+_HALO = 6
+
+
+def _iterations(kernel: Kernel) -> int:
+    return sum(math.prod(v.extent for v in block.iterators) for block in kernel.blocks)
+
+
+def _related(bases: dict[int, int], strides: Collection[int]) -> Iterator[tuple[int, int]]:
+    """The sizes that follow from those already scaled, each with its own scaled value."""
+    for base, small in bases.items():
+        yield from ((base * stride, small * stride) for stride in strides)
+
+
+def _scaled_numbers(kernel: Kernel, numbers: Collection[int], size: int) -> dict[int, int]:
+    """A small number for each large one, such that indices have a chance to stay in bounds."""
+    extents = {loop.extent for loop in all_loops(kernel)}
+    factors = {
+        abs(factor)
+        for block in kernel.blocks
+        for load in (block.target, *block.loads)
+        for index in load.indices
+        for _, factor in index.terms
+    }
+    strides = sorted({1, *(factor for factor in factors if factor <= LARGEST_TILE)})
+    bases: dict[int, int] = {}
+    scaled = {}
+    for number in sorted(numbers, key=lambda n: (n not in extents, n)):
+        if number <= max(size, LARGEST_TILE - 1):
+            continue
+        known = list(_related(bases, strides))
+        if any(factor > LARGEST_TILE for factor in factors):
+            known += [(a * b, bases[a] * bases[b]) for a in bases for b in bases]
+        near, small = min(known, key=lambda pair: abs(pair[0] - number), default=(0, 0))
+        if near and abs(number - near) <= min(_HALO, near // 4) and small + number - near > 0:
+            scaled[number] = small + number - near
+        else:
+            scaled[number] = bases[number] = size
+    return scaled
+
+
+def _with_size(kernel: Kernel, size: int) -> Kernel | None:
+    # The sizes are changed in the text, so that the parser checks the result like any kernel.
+    tree = ast.parse(kernel.script())
+    literals: list[Any] = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and type(node.value) is int
+    ]
+    scaled = _scaled_numbers(kernel, {node.value for node in literals}, size)
+    for node in literals:
+        node.value = scaled.get(node.value, node.value)
+    try:
+        return parse(ast.unparse(tree)).kernels[0]
+    except Error:
+        return None
+
+
+@lru_cache(maxsize=64)
+def shrunk(kernel: Kernel) -> Kernel | None:
+    """The kernel with small sizes, or None if they cannot be changed alike everywhere."""
+    if _iterations(kernel) <= SIZES[0] ** 3:
+        return kernel
+    candidates = (_with_size(kernel, size) for size in SIZES)
+    return next((k for k in candidates if k and 0 < _iterations(k) <= MAX_ITERATIONS), None)
+
+
+def scaled_factors(factors: Sequence[int], extent: int) -> list[int | None]:
+    """Factors for a small loop that keep as many levels of a split as there is room for."""
+    outermost = next((n for n, factor in enumerate(factors) if factor > 1), 0)
+    small = [1] * len(factors)
+    for limit in (2, LARGEST_TILE):
+        for level in reversed(range(outermost + 1, len(factors))):
+            if small[level] * 2 <= min(factors[level], limit) and math.prod(small) * 4 <= extent:
+                small[level] *= 2
+    return [None if level == outermost else factor for level, factor in enumerate(small)]
+
+
+def _split_factors(state: State) -> list[int]:
+    real = Schedule(state.mod)
+    return [real.get(each).extent for each in state.outputs if isinstance(each, Handle)]
+
+
+def _scaled_argument(key: str, value: Any, tiles: dict[int, int]) -> Any:
+    def tile(number: int) -> int:
+        return tiles.get(number, min(number, LARGEST_TILE))
+
+    if key == "index_map":
+        return re.sub(r"\b\d+\b", lambda match: str(tile(int(match.group()))), value)
+    if not any(word in key for word in ("factor", "size", "padding")) or "axis" in key:
+        return value
+    if isinstance(value, list):
+        return [_scaled_argument(key, each, tiles) for each in value]
+    return tile(value) if type(value) is int else value
+
+
+def miniature(state: State, name: str) -> Kernel | None:
+    """The kernel `name`, scaled down, under the scaled-down steps that led to `state`.
+
+    None if the kernel cannot be scaled down, or if the small one refuses a step.
+    """
+    first, *later = reversed(list(state.lineage()))
+    small = shrunk(first.mod[name])
+    if small is None:
+        return None
+    if small == first.mod[name]:
+        return state.mod[name]
+    sch = Schedule(Module({**dict(first.mod.items()), name: small}), verify_steps=False)
+    values: list[Any] = []
+    tiles: dict[int, int] = {}
+    try:
+        for each in later:
+            assert each.instruction is not None and each.parent is not None
+            call = each.instruction
+            if each.mod[name] is not each.parent.mod[name]:
+                arguments = {k: _scaled_argument(k, v, tiles) for k, v in call.arguments.items()}
+                if call.name == "split":
+                    loop = arguments["loop"]
+                    extent = sch.get(loop if isinstance(loop, str) else values[loop.number]).extent
+                    real = _split_factors(each)
+                    factors = scaled_factors(real, extent)
+                    tiles.setdefault(real[-1], factors[-1] or extent)
+                    arguments = {"loop": loop, "factors": factors}
+                call = replace(call, arguments=arguments)
+            values += replay(call, sch, values)
+    except Error:
+        return None
+    return sch.mod[name]

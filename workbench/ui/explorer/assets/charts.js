@@ -1,0 +1,101 @@
+// The time of each step, and the roofline. Both are SVG, drawn at the size of their panel.
+
+/** Maps [low, high] to [from, to] logarithmically. `.ticks` are round values within it. */
+function logScale(low, high, from, to) {
+  const scale = (value) => from + ((to - from) * Math.log(value / low)) / Math.log(high / low);
+  const multiples = high / low > 60 ? [1] : [1, 2, 5];
+  const powers = range(40).map((n) => 10 ** (n - 15));
+  scale.ticks = powers.flatMap((x) => multiples.map((m) => m * x)).filter((x) => x >= low && x <= high);
+  return scale;
+}
+
+function gridLines(y, left, right, format) {
+  return y.ticks.map((tick) => [
+    svg("line.grid", { x1: left, x2: right, y1: y(tick), y2: y(tick) }),
+    svg("text.tick", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, format(tick)),
+  ]);
+}
+
+function timedSteps({ view, timings }) {
+  return view.history.map((step) => ({ ...step, ...timings.steps[step.id] }));
+}
+
+function timeChart(app, width, height) {
+  const steps = timedSteps(app);
+  const baselines = app.timings.baselines.filter((each) => each.seconds);
+  const times = [...steps, ...baselines].map((each) => each.seconds).filter(Boolean);
+  const failures = [...steps.filter((each) => each.id === app.view.node), ...app.timings.baselines]
+    .filter((each) => each.error).map((each) => notice(`${each.name ?? "This step"}: ${each.error}`, "bad"));
+  if (!times.length) return failures.length ? failures : notice("Each step is built, checked and timed in the background.");
+
+  const [left, right, top, bottom] = [62, width - 120, 20, height - 44 - 44 * failures.length];
+  const y = logScale(Math.min(...times) / 2, Math.max(...times) * 1.25, bottom, top);
+  const band = Math.min((right - left) / steps.length, 110);
+  const fitted = (text) => (text.length * 6.6 > band ? `${text.slice(0, Math.max(band / 6.6 - 1, 0))}…` : text);
+  const bars = steps.map((step, n) => {
+    const [x, thickness] = [left + band * (n + 0.5), Math.min(band * 0.7, 54)];
+    const isCurrent = step.id === app.view.node;
+    const state = step.isRight === false ? "wrong" : isCurrent ? "current" : "";
+    const peak = step.seconds ? y(step.seconds) : bottom;
+    return svg("g.column", { onclick: () => app.command("jump", { node: step.id }) },
+      svg("title", {}, `${stepText(step)}: ${step.seconds ? formatSeconds(step.seconds) : "click to time it"}`),
+      svg(`rect.bar.${state}`, { x: x - thickness / 2, y: peak, width: thickness, height: bottom - peak, rx: 3 }),
+      (band > 46 || isCurrent) && svg("text.value", { x, y: peak - 6 }, step.seconds ? formatSeconds(step.seconds) : "…"),
+      svg("text.value", { x, y: bottom + 16 }, String(step.number)),
+      band > 40 && svg("text.tick", { x, y: bottom + 31, "text-anchor": "middle" }, fitted(step.label)));
+  });
+  let taken = -Infinity;
+  const lines = baselines.toSorted((a, b) => b.seconds - a.seconds).map(({ name, seconds }) => [
+    svg("line.baseline", { x1: left, x2: right, y1: y(seconds), y2: y(seconds) }),
+    svg("text.baseline-name", { x: right + 6, y: (taken = Math.max(y(seconds) + 4, taken + 14)) }, `${name} ${formatSeconds(seconds)}`),
+  ]);
+  const size = { width, height: bottom + 38, role: "img", "aria-label": "The time of each step" };
+  return [svg("svg.chart", size, gridLines(y, left, right, formatSeconds), lines, bars), failures];
+}
+
+function rooflineChart(app, width, height) {
+  const { roofline, operations } = app.timings;
+  if (roofline?.error) return notice(roofline.error, "bad");
+  if (!roofline) return notice("Measuring this machine's peak rate and bandwidths…");
+  if (!operations) return notice("This kernel only moves data, so it has no place on a roofline.");
+  const { bandwidths, source, traffic, threads } = roofline;
+  const peak = roofline.peak / 1e9;
+  const points = timedSteps(app).filter((step) => step.seconds && traffic[step.id]).map((step) =>
+    ({ ...step, intensity: operations / traffic[step.id], rate: operations / step.seconds / 1e9 }));
+  const ridges = Object.values(bandwidths).map((each) => roofline.peak / each);
+  const across = [...ridges, ...points.map((each) => each.intensity)];
+  const [least, most] = [Math.min(...across, 0.5) / 3, Math.max(...across) * 4];
+  const rates = points.map((each) => each.rate);
+  const floor = Math.min(...rates, peak / 50) / 2;
+  const [left, right, top, bottom] = [62, width - 20, 14, height - 46];
+  const x = logScale(least, most, left, right);
+  const y = logScale(floor, Math.max(peak, ...rates) * 2, bottom, top);
+
+  const roofs = Object.entries(bandwidths).map(([level, bytes], n) => {
+    const [slope, ridge] = [bytes / 1e9, roofline.peak / bytes];
+    const start = Math.max(least, floor / slope);
+    const corner = `${x(start)},${y(start * slope)} ${x(ridge)},${y(peak)} ${right},${y(peak)}`;
+    const state = level === source ? "current" : "";
+    return [
+      state && svg("polygon.under", { points: `${corner} ${right},${bottom} ${x(start)},${bottom}` }),
+      svg(`polyline.roof.${state}`, { points: corner }),
+      svg(`text.${state ? "roof-name" : "tick"}`, { x: right - 8, y: bottom - 42 + 16 * n, "text-anchor": "end" },
+        `from ${level}: ${formatNumber(slope)} GB/s`),
+    ];
+  });
+  const dots = points.map((step) => svg(`g.point.${step.id === app.view.node ? "current" : ""}`,
+    { transform: `translate(${x(step.intensity)},${y(step.rate)})`, onclick: () => app.command("jump", { node: step.id }) },
+    svg("title", {}, `${stepText(step)}: ${formatNumber(step.rate)} GFLOP/s at ${formatNumber(step.intensity)} operations a byte`),
+    svg("circle", { r: 9 }), svg("text", { y: 4 }, String(step.number))));
+  return svg("svg.chart", { width, height: height - 6, role: "img", "aria-label": "Roofline" },
+    gridLines(y, left, right, formatNumber),
+    x.ticks.map((tick) => svg("text.tick", { x: x(tick), y: bottom + 15, "text-anchor": "middle" }, formatNumber(tick))),
+    svg("text.tick", { x: (left + right) / 2, y: bottom + 32, "text-anchor": "middle" },
+      `operations for each byte that comes from ${source} (traffic estimated from the working sets)`),
+    svg("text.tick", { transform: `translate(16,${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "GFLOP/s"),
+    roofs,
+    svg("text.roof-name", { x: right - 8, y: y(peak) - 7, "text-anchor": "end" },
+      `measured peak on ${threads} thread${threads > 1 ? "s" : ""}: ${formatNumber(peak)} GFLOP/s`),
+    svg("polyline.trail", { points: points.map((each) => `${x(each.intensity)},${y(each.rate)}`).join(" ") }),
+    dots.filter((dot) => !dot.matches(".lwx-current")), dots.filter((dot) => dot.matches(".lwx-current")));
+}

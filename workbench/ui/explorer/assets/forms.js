@@ -1,0 +1,126 @@
+// The controls for a step's arguments. Each writes to its field's `value`, then calls `changed`.
+// A control whose shape changes calls `redraw`; a slider that is let go calls `released`.
+
+function choiceControl(field, { changed }) {
+  const pairs = field.choices.map((each) => [each, each ?? "(automatic)"]);
+  return dropDown(field.name, pairs, field.value, (value) => {
+    field.value = value;
+    changed();
+  });
+}
+
+function flagControl(field, { changed }) {
+  const onchange = (event) => {
+    field.value = event.target.checked;
+    changed();
+  };
+  return html("input", { type: "checkbox", checked: field.value, "aria-label": field.name, onchange });
+}
+
+function textControl(field, { changed }) {
+  const list = `lwx-${Math.random().toString(36).slice(2)}`;
+  const oninput = (event) => {
+    field.value = event.target.value;
+    changed();
+  };
+  return [
+    html("input", { type: "text", value: field.value, list, spellcheck: "false", "aria-label": field.name, oninput }),
+    html("datalist", { id: list }, field.choices.map((value) => html("option", { value }))),
+  ];
+}
+
+/** Loops in an order, as for reorder and fuse. */
+function sequenceControl(field, { redraw }) {
+  const names = field.value;
+  const edit = (...change) => {
+    names.splice(...change);
+    redraw();
+  };
+  const items = names.map((name, n) => html("span.item", {},
+    n > 0 && button("small", "‹", () => edit(n - 1, 2, name, names[n - 1]),
+      { "aria-label": `Move ${name} outwards`, title: "Move outwards", "data-key": `move ${name}` }),
+    html("code", {}, name),
+    button("small", "×", () => edit(n, 1), { "aria-label": `Leave out ${name}`, title: "Leave out", "data-key": `drop ${name}` })));
+  const others = field.choices.filter((each) => !names.includes(each)).map((each) => [each, each]);
+  const add = dropDown(`Add to ${field.name}`, [[null, "add…"], ...others], null, (name) => edit(names.length, 0, name));
+  add.dataset.key = "add";
+  return html("div.sequence", {}, items, others.length > 0 && add);
+}
+
+/** A split's factors. One is worked out; the others can be dragged, typed, or left to the tuner. */
+function factorsControl(field, { changed, redraw, released }) {
+  const { sizes, extent, value: factors } = field;
+  const rest = html("span.rest");
+  const showRest = () => {
+    const given = product(factors.map(({ size }) => size ?? 1));
+    const tail = extent % given ? ", with a tail" : "";
+    rest.textContent = given > 0 ? `${Math.ceil(extent / given)} (the rest${tail})` : "the rest";
+  };
+  const nearest = (size) => Math.max(sizes.findLastIndex((each) => each <= size), 0);
+
+  const row = (factor, n) => {
+    if (factor.size === null) return html("div.factor", {}, rest);
+    const set = (size) => {
+      factor.size = size;
+      showRest();
+      changed();
+    };
+    const number = html("input", {
+      type: "number", min: 1, value: factor.size, "aria-label": `Factor ${n}`, "data-key": `factor ${n}`,
+      oninput: () => {
+        slider.value = nearest(Number(number.value));
+        set(Number(number.value));
+      },
+    });
+    const slider = html("input", {
+      type: "range", min: 0, max: sizes.length - 1, value: nearest(factor.size),
+      "aria-label": `Drag factor ${n}`, "data-key": `slider ${n}`,
+      oninput: () => set((number.value = sizes[slider.value])),
+      onchange: released,
+    });
+    const toggleKnob = () => {
+      factor.isKnob = !factor.isKnob;
+      redraw();
+      released();
+    };
+    return html("div.factor", {}, slider, number, button("toggle", "knob", toggleKnob, {
+      "aria-pressed": String(factor.isKnob), "data-key": `knob ${n}`,
+      title: "Let the tuner choose this factor",
+    }));
+  };
+  const resize = (label, change) => button("link", label, () => {
+    change();
+    redraw();
+  }, { "data-key": label });
+
+  showRest();
+  const canShrink = factors.length > 2 && factors.at(-1).size !== null;
+  return html("div.factors", {}, factors.map(row), html("div", {},
+    resize("+ level", () => factors.push({ size: 2, isKnob: false })),
+    canShrink && resize("− level", () => factors.pop())));
+}
+
+const CONTROLS = {
+  choice: choiceControl,
+  flag: flagControl,
+  text: textControl,
+  sequence: sequenceControl,
+  factors: factorsControl,
+};
+
+function formFields(form, events) {
+  const draw = (field) => html(`div.field.field-${field.control}`, {},
+    html("span.label", {}, field.name.replaceAll("_", " ")), CONTROLS[field.control](field, events));
+  // The place that was clicked is in the title already.
+  const isTucked = (field, n) => field.isOptional || (n === 0 && field.control === "choice");
+  const tucked = form.fields.filter(isTucked);
+  return [
+    form.fields.filter((field, n) => !isTucked(field, n)).map(draw),
+    tucked.length > 1 && html("details", {}, html("summary", {}, "All arguments"), tucked.map(draw)),
+  ];
+}
+
+/** Text with `code` in backticks, as docstrings have it. */
+function prose(text) {
+  return text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
+}

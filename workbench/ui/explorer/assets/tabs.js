@@ -1,0 +1,121 @@
+// The tabs under the code. Only the open one asks the kernel for anything.
+
+const SOURCES = { Lowered: "lowered", LLVM: "llvm", Assembly: "asm", CUDA: "cuda" };
+const CPUS = [["", "This CPU"], ["avx2", "AVX2"], ["avx512", "AVX-512"], ["neon", "NEON"]];
+const TABS = {
+  cpu: ["Time", "Order", "Roofline", "Python", "Lowered", "LLVM", "Assembly", "CUDA"],
+  cuda: ["Time", "Threads", "Order", "Python", "Lowered", "CUDA"],
+  emulator: ["Threads", "Order", "Python", "Lowered", "CUDA"],
+  reference: ["Order", "Python"],
+};
+
+class Tabs {
+  constructor(app) {
+    this.app = app;
+    this.names = [...TABS[app.view.target]];
+    this.name = this.names[0];
+    this.arch = "";
+    this.bar = html("div.tab-bar", { role: "tablist", onkeydown: (event) => this.keyPressed(event) });
+    this.panel = html("div.panel", { role: "tabpanel" });
+    this.element = html("div.tabs", {}, this.bar, this.panel);
+  }
+
+  open(name) {
+    if (!this.names.includes(name)) this.names.push(name);
+    this.name = name;
+    if (name === "Roofline") this.app.link.ask("roofs");
+    this.draw();
+  }
+
+  keyPressed(event) {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    this.open(this.names.at((this.names.indexOf(this.name) + move) % this.names.length));
+    this.bar.querySelector('[aria-selected="true"]').focus();
+  }
+
+  /** What the open tab depends on. It is drawn again only when that changes. */
+  get subject() {
+    const { view, timings, draft, compared } = this.app;
+    const shared = [this.name, view.kernel, view.node, this.panel.clientWidth, this.app.element.dataset.theme];
+    if (this.name === "Time" || this.name === "Roofline") shared.push(timings, view.history);
+    if (this.name === "Order") shared.push(draft);
+    if (this.name === "Python") shared.push(view.script);
+    if (this.name === "Compare") shared.push(compared, view.isExact, timings.steps);
+    return JSON.stringify([...shared, this.arch]);
+  }
+
+  draw() {
+    const subject = this.subject;
+    if (subject === this.drawn || !this.panel.clientWidth) return;
+    this.drawn = subject;
+    keepingFocus(this.bar, () => fill(this.bar, this.names.map((name) => button("tab", name, () => this.open(name), {
+      role: "tab", "aria-selected": String(name === this.name), tabindex: name === this.name ? 0 : -1, "data-key": name,
+    }))));
+    if (this.panel.dataset.tab !== this.name) fill(this.panel, html("p.muted", {}, "Working…"));
+    this.panel.dataset.tab = this.name;
+    const size = [this.panel.clientWidth - 24, this.panel.clientHeight - 16];
+    this[this.name in SOURCES ? "drawSource" : `draw${this.name}`](...size);
+  }
+
+  show(content) {
+    this.panel.removeAttribute("aria-busy");
+    keepingFocus(this.panel, () => fill(this.panel, content));
+  }
+
+  /** Ask for the tab's data, and draw it unless the tab has moved on by then. */
+  fetch(topic, given, draw, header = null) {
+    const subject = this.drawn;
+    this.panel.setAttribute("aria-busy", "true");
+    this.app.link.latest(topic, given, ({ result, error }) => {
+      if (this.drawn === subject) this.show(error ? [header, notice(error, "bad")] : draw(result));
+    });
+  }
+
+  drawTime(width, height) {
+    this.show(timeChart(this.app, width, height));
+  }
+
+  drawRoofline(width, height) {
+    this.show(rooflineChart(this.app, width, height + 8));
+  }
+
+  drawPython() {
+    const { script, scriptLines } = this.app.view;
+    this.show(script ? [copyButton(script), codeBlock(scriptLines)] : notice("The steps that you take appear here as Python."));
+  }
+
+  drawSource() {
+    const given = { node: this.app.view.node, form: SOURCES[this.name], arch: this.arch };
+    const choose = (arch) => {
+      this.arch = arch;
+      this.draw();
+    };
+    const cpus = given.form === "asm" && html("div.controls", {}, CPUS.map(([arch, label]) =>
+      button("toggle", label, () => choose(arch), { "aria-pressed": String(arch === this.arch), "data-key": label })));
+    this.fetch("source", given, ({ note, sections, text }) => [
+      copyButton(text), cpus, note && notice(note),
+      sections.map(({ title, lines }) => [title && html("h5", {}, title), codeBlock(lines)]),
+    ], cpus);
+  }
+
+  drawOrder(width, height) {
+    const { view, draft, selected } = this.app;
+    const given = { node: view.node, form: draft?.form ?? null, step: draft?.step ?? null };
+    this.fetch("order", given, (data) => data.iterations.length
+      ? new OrderPicture(data, view.places[selected]?.name, width, height).element
+      : notice("This kernel has no iterations to draw."));
+  }
+
+  drawThreads(width, height) {
+    this.fetch("threads", { node: this.app.view.node }, (data) => threadsPicture(data, width, height));
+  }
+
+  drawCompare() {
+    const { view, compared, timings } = this.app;
+    const title = (step) => [html("span", {}, `${step.number + (step.more ?? 0)}: ${step.more ? "branch from " : ""}${stepText(step)}`), timeLabel(timings.steps[step.id])];
+    const current = view.history.find((step) => step.id === view.node);
+    this.fetch("compare", { first: compared.id, second: view.node }, (diff) => sideBySide(diff, [title(compared), title(current)]));
+  }
+}

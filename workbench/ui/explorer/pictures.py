@@ -1,0 +1,110 @@
+"""The data of the explorer's pictures: the order of iteration, and GPU threads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.analysis.accesses import Role
+from workbench.analysis.walk import Iteration, dependences, is_broken, moments, walk
+from workbench.api import build
+from workbench.ir.program import Kernel, Loop
+from workbench.ir.tree import all_loops, site_of
+from workbench.schedule.handles import unique_name
+from workbench.schedule.history import State
+from workbench.schedule.miniature import MAX_ITERATIONS, miniature
+from workbench.target import Target
+from workbench.ui.explorer.code import Json
+from workbench.ui.explorer.sources import for_gpu
+
+#: The steps whose effect on the order can be drawn even when they are refused.
+_MAKES_CONCURRENT = ("parallel", "vectorize", "bind")
+DRAWABLE_REFUSALS = ("reorder", *_MAKES_CONCURRENT)
+#: How much to draw of a kernel that cannot be scaled down.
+_OPENING = 256
+
+
+def _loops(kernel: Kernel, arguments: Mapping[str, Any]) -> list[Loop]:
+    names = [x for each in arguments.values() for x in (each if isinstance(each, list) else [each])]
+    known = {unique_name(kernel, loop): loop for loop in all_loops(kernel)}
+    return [known[name] for name in names if isinstance(name, str) and name in known]
+
+
+def _axes(points: Sequence[Sequence[int]]) -> list[list[int]]:
+    """For each axis, the positions that occur."""
+    return [sorted(set(axis)) for axis in zip(*points, strict=True)]
+
+
+def _buffers(kernel: Kernel, iterations: Sequence[Iteration], is_whole: bool) -> list[Json]:
+    touched: dict[str, list[tuple[int, ...]]] = {}
+    for iteration in iterations:
+        for (name, position), _ in iteration.touches:
+            touched.setdefault(name, []).append(position)
+    return [
+        {
+            "name": buffer.name,
+            "shape": buffer.shape,
+            "axes": [list(range(size)) for size in buffer.shape]
+            if is_whole and buffer.size <= MAX_ITERATIONS
+            else _axes(touched[buffer.name]),
+        }
+        for buffer in kernel.buffers
+        if buffer.name in touched
+    ]
+
+
+def order_picture(
+    state: State, name: str, refused: tuple[str, Mapping[str, Any], str] | None = None
+) -> Json:
+    """Each iteration of a scaled-down kernel: when it runs, what it touches, what it needs.
+
+    `refused` is a step that was not taken, its arguments, and the buffer of its conflict. The
+    picture then has the order that the step would give, with the dependences that this breaks.
+    """
+    small = miniature(state, name)
+    kernel = small or state.mod[name]
+    iterations, is_whole = walk(kernel, 4 * MAX_ITERATIONS if small else _OPENING)
+    step, arguments, buffer = refused or ("", {}, "")
+    loops = _loops(kernel, arguments)
+    when = moments(
+        iterations, loops if step == "reorder" else (), loops if step in _MAKES_CONCURRENT else ()
+    )
+    buffers = _buffers(kernel, iterations, is_whole)
+    buffer_number = {each["name"]: n for n, each in enumerate(buffers)}
+    block_number = {block.id: n for n, block in enumerate(kernel.blocks)}
+    return {
+        "isScaled": small is not None and small != state.mod[name],
+        "isWhole": is_whole,
+        "buffers": buffers,
+        "blocks": [
+            {
+                "name": block.name,
+                "iterators": [v.name for v in block.iterators],
+                "kinds": [kind.value for kind in block.kinds],
+                "loops": [[x.name, x.extent] for x in site_of(kernel, block).loops],
+            }
+            for block in kernel.blocks
+        ],
+        "iterations": [
+            [
+                moment,
+                block_number[each.site.node.id],
+                each.point,
+                each.loops,
+                [[buffer_number[b], at, role is not Role.READ] for (b, at), role in each.touches],
+            ]
+            for moment, each in zip(when, iterations, strict=True)
+        ],
+        "dependences": [
+            [each.first, each.second, each.kind, each.buffer == buffer and is_broken(each, when)]
+            for each in dependences(iterations)
+        ],
+    }
+
+
+def threads_picture(kernel: Kernel, original: Kernel, target: Target) -> Json:
+    """The emulator's counts, and which thread of the first block touches which element."""
+    emulator = Target("emulator", arch=target.arch)
+    program, note = for_gpu(kernel, original, emulator)
+    run = build(program, emulator)
+    return {"note": note, "counts": run.counts(), "maps": run.thread_map()}

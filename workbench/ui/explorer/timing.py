@@ -1,0 +1,231 @@
+"""Timing an explorer's steps in the background.
+
+One thread serves all explorers, so that no two timings disturb each other. Kernels run in a
+process of their own, which is stopped when nobody waits any longer for what it is doing.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import logging
+import numbers
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench.errors import ArgumentError
+from workbench.ir.printer import structural_key
+from workbench.ir.program import Kernel, as_module
+from workbench.ir.tree import all_loops
+from workbench.runtime.arguments import example_arrays
+from workbench.runtime.checked_timing import Timing, time_function, time_kernel, time_numpy
+from workbench.runtime.isolated import Abandoned, Isolated
+from workbench.runtime.roofs import measure_roofs
+from workbench.target import Target
+
+#: How long unwanted work may go on. Most ends sooner, and a new process takes about as long.
+GRACE_SECONDS = 0.3
+#: If the unscheduled kernel takes longer, the steps passed over are timed only when visited.
+SLOW_SECONDS = 0.5
+
+
+class Job(NamedTuple):
+    key: Hashable
+    run: Callable[[], Any]
+    #: Whether it runs in the notebook's own process, as a user's function has to.
+    is_local: bool = False
+
+
+class Subject(NamedTuple):
+    """What an explorer shows."""
+
+    original: Kernel
+    current: Kernel
+    #: The kernel after each step of the present line.
+    steps: Sequence[Kernel]
+
+
+def baselines_from(given: object) -> dict[str, Any]:
+    """`explore`'s baseline argument, as baselines by name."""
+    if given is None:
+        return {}
+    name = getattr(given, "__name__", "<")
+    named = given if isinstance(given, Mapping) else {"baseline" if "<" in name else name: given}
+    for each in named.values():
+        is_time = isinstance(each, numbers.Real) and 0 < float(each) < float("inf")
+        if not (is_time or callable(each) or hasattr(each, "mod")):
+            raise ArgumentError(
+                "A baseline is a function of the kernel's arrays, a kernel, a schedule, a time "
+                f"in seconds, or a dict of those by name; not {each!r}."
+            )
+    return {str(k): as_module(x) if hasattr(x, "mod") else x for k, x in named.items()}
+
+
+def _time_callable(function: Callable[..., Any], kernel: Kernel) -> Timing:
+    """Time a user's function: on all of the kernel's arrays, else on its inputs, else on none."""
+    arrays = example_arrays(kernel)
+    inputs = [x for x, p in zip(arrays, kernel.params, strict=True) if p not in kernel.outputs]
+    for arguments in (arrays, inputs, []):
+        try:
+            inspect.signature(function).bind(*arguments)
+        except TypeError:
+            continue
+        except ValueError:
+            pass  # A built-in function may not tell its signature.
+        return time_function(partial(function, *arguments))
+    names = ", ".join(param.name for param in kernel.params)
+    raise ArgumentError(f"The baseline must take the arrays {names}, or no arguments.")
+
+
+class Bench:
+    """The timings that one explorer wants, and those that it has."""
+
+    def __init__(
+        self, target: Target, baselines: Mapping[str, Any], changed: Callable[[], None]
+    ) -> None:
+        self.target = target
+        self.baselines = dict(baselines)
+        self.changed = changed
+        self.subject: Subject | None = None
+        #: Whether to stand back, as when nobody is looking, or a search needs the cores.
+        self.is_held: Callable[[], bool] = bool
+        self.wants_roofs = False
+        #: By a job's key: its result, or the text of its error.
+        self.results: dict[Hashable, Any] = {}
+
+    def show(self, subject: Subject) -> None:
+        self.subject = subject
+        scheduler().wake(self)
+
+    def forget(self, key: Hashable) -> None:
+        self.results.pop(key, None)
+        scheduler().wake(self)
+
+    def record(self, job: Job, result: Any) -> None:
+        self.results[job.key] = result
+        self.changed()
+
+    @property
+    def roofs_key(self) -> tuple[str, int, bool]:
+        """Roofs are for as many threads as the steps on show use, and for their type."""
+        assert self.subject is not None
+        loops = all_loops(self.subject.current)
+        is_wide = any(param.dtype.name == "f64" for param in self.subject.original.params)
+        is_parallel = any(loop.kind == "parallel" for loop in loops)
+        return "roofs", self.target.threads if is_parallel else 1, is_wide
+
+    def jobs(self) -> Iterator[Job]:
+        """What is left to do, the most urgent first."""
+        if self.subject is None or self.is_held() or self.target.kind not in ("cpu", "cuda"):
+            return
+        original, current, steps = self.subject
+        expected = scheduler().folder / f"{structural_key(original)}.npz"
+
+        def timing(kernel: Kernel) -> Job:
+            return Job(kernel, partial(time_kernel, kernel, original, self.target, expected))
+
+        # A GPU cannot run the steps before the first `bind`, and its check needs no job of its own.
+        first = [current] if self.target.is_gpu else [current, original]
+        yield from (timing(kernel) for kernel in first if kernel not in self.results)
+        for kernel in steps:
+            found = self.results.get(kernel)
+            if isinstance(found, Timing) and found.is_right is None and expected.exists():
+                if kernel.params == original.params:
+                    yield timing(kernel)
+        wanted = list(self._baseline_jobs(original, expected))
+        if self.wants_roofs and not self.target.is_gpu:
+            _, threads, is_wide = key = self.roofs_key
+            target = Target("cpu", threads, self.target.arch)
+            wanted.append(Job(key, partial(measure_roofs, target, 8 if is_wide else 4)))
+        plain = self.results.get(original)
+        if isinstance(plain, Timing) and plain.seconds < SLOW_SECONDS:
+            wanted += map(timing, reversed(steps))
+        yield from (job for job in wanted if job.key not in self.results)
+
+    def _baseline_jobs(self, original: Kernel, expected: Path) -> Iterator[Job]:
+        if not self.baselines:
+            yield Job((original, "numpy"), partial(time_numpy, original, expected))
+        for name, given in self.baselines.items():
+            key = original, name
+            if isinstance(given, numbers.Real):
+                yield Job(key, partial(Timing, float(given), 0.0, None), is_local=True)
+            elif hasattr(given, "script"):
+                module = as_module(given)
+                kernel = module[original.name] if original.name in module else module.kernels[0]
+                yield Job(key, partial(time_kernel, kernel, original, self.target, expected))
+            else:
+                yield Job(key, partial(_time_callable, given, original), is_local=True)
+
+
+class Scheduler:
+    """The thread that runs the jobs of all benches."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="workbench-explorer-"))
+        #: Timings wait while a cell runs: that cell may well be timing something itself.
+        self.is_cell_running = False
+        self._benches: list[Bench] = []
+        self._lock = threading.Lock()
+        self._awake = threading.Event()
+        self._process = Isolated()
+        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        threading.Thread(target=self._serve, name="workbench timings", daemon=True).start()
+
+    def wake(self, bench: Bench) -> None:
+        """Put a bench first in line."""
+        with self._lock:
+            self._benches = [bench, *(each for each in self._benches if each is not bench)]
+        self._awake.set()
+
+    def remove(self, bench: Bench) -> None:
+        with self._lock:
+            self._benches = [each for each in self._benches if each is not bench]
+
+    def _next(self) -> tuple[Bench, Job] | None:
+        benches = [] if self.is_cell_running else self._benches
+        return next(((bench, job) for bench in benches for job in bench.jobs()), None)
+
+    def _serve(self) -> None:
+        while True:
+            self._awake.clear()
+            try:
+                if found := self._next():
+                    self._run(*found)
+                    continue
+            except Exception:
+                logging.getLogger("workbench").exception("The explorer's timing failed.")
+            self._awake.wait(1.0)  # Nothing wakes it when a search or a cell ends.
+
+    def _run(self, bench: Bench, job: Job) -> None:
+        last_wanted = time.monotonic()
+
+        def abandon() -> bool:
+            nonlocal last_wanted
+            if (urgent := self._next()) and urgent[1].key == job.key:
+                last_wanted = time.monotonic()
+            return time.monotonic() - last_wanted > GRACE_SECONDS
+
+        try:
+            result = job.run() if job.is_local else self._process.call(job.run, abandon=abandon)
+        except Abandoned:
+            return
+        except Exception as error:
+            result = str(error) or repr(error)
+        bench.record(job, result)
+
+
+@cache
+def scheduler() -> Scheduler:
+    from IPython import get_ipython
+
+    made = Scheduler()
+    if shell := get_ipython():  # type: ignore[no-untyped-call]
+        shell.events.register("pre_run_cell", lambda _: setattr(made, "is_cell_running", True))
+        shell.events.register("post_run_cell", lambda _: setattr(made, "is_cell_running", False))
+    return made
