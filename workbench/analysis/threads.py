@@ -1,0 +1,120 @@
+"""What binding loops to a GPU's axes means for each block, and the bindings that mean nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from workbench.analysis.accesses import accesses
+from workbench.analysis.dependences import carried_conflict
+from workbench.analysis.lifetimes import home
+from workbench.analysis.verify import Violation, invariant
+from workbench.ir.index import Var
+from workbench.ir.plain import has_separate_reduction
+from workbench.ir.program import Block, Kernel, Loop, blocks_in
+from workbench.ir.solve import determined
+from workbench.ir.tree import Site, block_sites
+
+BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+
+
+def is_hardware(loop: Loop) -> bool:
+    """Whether a loop runs on blocks or on real threads."""
+    return loop.thread in BLOCK_AXES or loop.thread in THREAD_AXES
+
+
+def is_virtual(loop: Loop) -> bool:
+    return loop.thread.startswith("vthread")
+
+
+def loops_used(block: Block) -> frozenset[Var]:
+    """The loop variables that make a difference to what a block does."""
+    parts = [*block.indices, *block.domain, block.value, block.condition]
+    iterators = {v for part in parts for v in part.variables}
+    if block.init is not None:
+        iterators |= {*block.init.variables, *block.reduced}
+    used = block.loops_of(iterators).union(*(guard.variables for guard in block.guards))
+    return frozenset(v for v in used if v.extent > 1)
+
+
+def owns(kernel: Kernel, loop: Loop, block: Block) -> bool:
+    """Whether each iteration of a loop can have its own copy of what a block writes."""
+    return any(each.id == loop.id for each in home(kernel, block.buffer))
+
+
+def varying_blocks(kernel: Kernel, loop: Loop) -> frozenset[int]:
+    """The ids of the blocks whose work differs from one iteration of a loop to the next.
+
+    The others fill temporaries with the same values every time, so they can run once for all.
+    """
+    rest = blocks_in(loop.body)
+    varying = [b for b in rest if loop.var in loops_used(b) or not owns(kernel, loop, b)]
+    while True:
+        buffers = {block.buffer for block in varying}
+        wider = [b for b in rest if not buffers.isdisjoint((b.buffer, *b.reads))]
+        if len(wider) == len(varying):
+            return frozenset(block.id for block in varying)
+        varying = wider
+
+
+def combining_loops(kernel: Kernel, site: Site[Block]) -> list[Loop]:
+    """The thread loops whose iterations all add to the same element."""
+    block = site.node
+    threads = [loop for loop in site.loops if loop.thread in THREAD_AXES and loop.extent > 1]
+    if not threads or not block.accumulation:
+        return []
+    used = {v for index in accesses(block)[-1].indices for v in index.variables}
+    return [loop for loop in threads if loop.var not in used and not owns(kernel, loop, block)]
+
+
+@invariant
+def _an_axis_means_one_loop(kernel: Kernel) -> Iterator[Violation]:
+    for site in block_sites(kernel):
+        outer: dict[str, Loop] = {}
+        for loop in filter(is_hardware, site.loops):
+            first = outer.get(loop.thread)
+            if first is not None and first.extent > 1:
+                if loop.thread in BLOCK_AXES or site.node.id in varying_blocks(kernel, first):
+                    yield Violation(
+                        f"{first.name} and {loop.name}, one inside the other, are both bound to "
+                        f"{loop.thread}, and {site.node.name} needs every pair of their values. "
+                        "An axis can be bound again only to fill a shared buffer that is the same "
+                        "for all threads: bind the outer loop before compute_at, or use another axis",
+                        loop,
+                    )
+            outer[loop.thread] = loop
+
+
+@invariant
+def _threads_can_combine(kernel: Kernel) -> Iterator[Violation]:
+    for site in block_sites(kernel):
+        block = site.node
+        if not block.accumulation or not any(x.thread in THREAD_AXES for x in site.loops):
+            continue
+        target = accesses(block)[-1]
+        used = {v for index in target.indices for v in index.variables}
+        for depth, loop in enumerate(site.loops):
+            if loop.thread not in THREAD_AXES or loop.var not in used:
+                continue
+            if loop.var in determined(target.indices, site.variables[:depth], target.guards):
+                continue
+            if conflict := carried_conflict(kernel, loop):
+                yield Violation(
+                    f"{loop.name} is bound to {loop.thread}, but {conflict}. Threads can combine "
+                    "a reduction only if all of them update one element",
+                    loop,
+                    conflict,
+                )
+        for loop in combining_loops(kernel, site):
+            if not all(index.is_affine for index in target.indices):
+                yield Violation(
+                    f"the threads of {loop.name} update an element of {block.buffer.name} that "
+                    "depends on data, so they cannot combine their parts",
+                    loop,
+                )
+            elif block.init is not None and not has_separate_reduction(block):
+                yield Violation(
+                    f"the threads of {loop.name} cannot combine {block.name}, since some loops "
+                    "serve both its reduction and its other iterators",
+                    loop,
+                )

@@ -1,0 +1,1 @@
+"""C text: expressions and names, shared by portable C and CUDA."""

@@ -1,0 +1,1 @@
+"""CUDA C from a lowered GPU program, and its compilation with NVRTC."""

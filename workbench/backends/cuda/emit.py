@@ -1,0 +1,191 @@
+"""A lowered GPU program as CUDA C: one `extern "C"` function for each launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from workbench.backends.c.expressions import VALUE_TYPES, Dialect, ExpressionPrinter, counter_type
+from workbench.backends.c.names import Names, comment_text
+from workbench.backends.cuda import prelude
+from workbench.ir.dtypes import f16, f32
+from workbench.ir.expr import TRUE, Buffer, Load
+from workbench.lower.gpu import nodes
+from workbench.lower.gpu.limits import STATIC_SHARED_BYTES
+from workbench.lower.gpu.nodes import WARP, Launch, Program, is_fragment
+from workbench.lower.nodes import Store
+
+_WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+
+
+class CudaDialect(Dialect):
+    qualifier = prelude.QUALIFIER
+    infinity = "__int_as_float(0x7f800000)"
+    nan = "__int_as_float(0x7fffffff)"
+
+
+def function_names(program: Program) -> list[str]:
+    """The name of the function for each of `program.launches`."""
+    stem = Names()(program.name, f"{program.name}_kernel")
+    count = len(program.launches)
+    return [stem] if count == 1 else [f"{stem}_{n}" for n in range(count)]
+
+
+def dynamic_shared_bytes(launch: Launch) -> int:
+    """The shared memory that the host has to ask for when it launches."""
+    return launch.shared_bytes if launch.shared_bytes > STATIC_SHARED_BYTES else 0
+
+
+def emit_program(program: Program) -> str:
+    """The source text.
+
+    A function takes a pointer for each of its launch's buffers, 16-byte aligned, then its
+    counters, then the status words if the program has checks.
+    """
+    emitter = _Emitter(program)
+    names = function_names(program)
+    functions = [emitter.function(*pair) for pair in zip(names, program.launches, strict=True)]
+    device_only = (prelude.HALF if emitter.printer.uses_half else "") + "".join(emitter.needs)
+    parts = [
+        f"// {comment_text(program.name)}, for {program.arch}\n"
+        f"namespace wb_{Names()(program.name, f'{program.name}_code')} {{\n",
+        f"#ifdef __CUDACC__\n{device_only}#endif\n" if device_only else "",
+        (prelude.CHECKED if program.checks else "") + emitter.printer.helpers(),
+        *functions,
+        "}\n",
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [line if line.startswith("#") else f"  {line}" for line in lines]
+
+
+def _guarded(test: str, lines: list[str]) -> list[str]:
+    if not test:
+        return lines
+    return [f"if ({test}) {{", *_indented(lines), "}"]
+
+
+class _Emitter:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.printer = ExpressionPrinter(CudaDialect(), Names(function_names(program)))
+        #: The definitions from `prelude` that the code uses, in order.
+        self.needs: dict[str, None] = {}
+        self.lanes = 0
+
+    def function(self, name: str, launch: Launch) -> str:
+        printer, geometry = self.printer, launch.geometry
+        self.lanes = (1 << min(geometry.threads, WARP)) - 1
+        written = launch.written
+        params = [
+            f"{'' if each in written else 'const '}{printer.storage_type(each.dtype)}* "
+            f"__restrict__ {printer.buffer(each)}"
+            for each in launch.buffers
+        ]
+        params += [f"{counter_type(v)} {printer.variable(v)}" for v in launch.counters]
+        params += ["unsigned long long* wb_status"] if self.program.checks else []
+        lines = list(self._declarations(launch))
+        for axis in geometry.variables.values():
+            # The built-in indices are unsigned, which would spread through every address.
+            short = f"{'block' if axis.name.startswith('b') else 'thread'}_{axis.name[-1]}"
+            printer.names.fix(axis, printer.names(axis.name, short) if axis.extent > 1 else "0")
+            if axis.extent > 1:
+                lines.append(f"const int {printer.variable(axis)} = {axis.name};")
+        lines += self.body(launch.body)
+        sizes = [" x ".join(map(str, each)) for each in geometry]
+        header = [
+            f"// Computes {comment_text(launch.name)}, on {sizes[0]} blocks of {sizes[1]} threads.",
+            f'extern "C" __global__ void __launch_bounds__({geometry.threads}) {name}(',
+            f"    {', '.join(params)}) {{",
+        ]
+        return "\n".join([*header, *_indented(lines), "}", ""])
+
+    def _declarations(self, launch: Launch) -> Iterator[str]:
+        printer, is_dynamic = self.printer, bool(dynamic_shared_bytes(launch))
+        if is_dynamic:
+            yield "extern __shared__ __align__(128) unsigned char wb_shared[];"
+        for buffer in launch.allocations:
+            name, own = printer.buffer(buffer), printer.storage_type(buffer.dtype)
+            size = max(buffer.size, 1)
+            if is_fragment(buffer):
+                self.needs = {prelude.tile_definition(buffer): None} | self.needs
+                yield f"{prelude.tile_type(buffer)} {name}[{size}];"
+            elif buffer.scope == "local":
+                yield f"{'__align__(16) ' if size > 1 else ''}{own} {name}[{size}];"
+            elif is_dynamic:
+                yield f"{own}* const {name} = ({own}*)(wb_shared + {launch.shared_offsets[buffer]});"
+            else:
+                yield f"__shared__ __align__(32) {own} {name}[{size}];"
+
+    def body(self, body: Iterable[nodes.Step]) -> list[str]:
+        return [line for step in body for line in self._step(step)]
+
+    def _step(self, step: nodes.Step) -> list[str]:
+        printer = self.printer
+        match step:
+            case nodes.Serial(variable, body, is_unrolled):
+                name = printer.variable(variable)
+                limits = f"{name} = {variable.start}; {name} < {variable.high + 1}; ++{name}"
+                loop = [
+                    f"for ({counter_type(variable)} {limits}) {{",
+                    *_indented(self.body(body)),
+                    "}",
+                ]
+                return ["#pragma unroll", *loop] if is_unrolled else loop
+            case nodes.When(guards, body):
+                return _guarded(printer.test(guards), self.body(body))
+            case nodes.Barrier(reason):
+                return [f"__syncthreads();  // {comment_text(reason)}"]
+            case nodes.Commit():
+                return ["wb_commit_copies();"]
+            case nodes.Await(pending):
+                return [f"wb_await_copies<{pending}>();"]
+            case nodes.Shuffle(target, source, distance):
+                own = VALUE_TYPES[source.dtype]
+                moved = (
+                    f"({own})__shfl_xor_sync({self.lanes:#x}u, {printer.value(source)}, {distance})"
+                )
+                moved = f"wb_to_half({moved})" if source.dtype is f16 else moved
+                return [f"{printer.element(target)} = {moved};"]
+            case Store():
+                test = printer.test(step.guards, step.condition)
+                return _guarded(test, [printer.assignment(step.target, step.value)])
+            case nodes.Copy():
+                return _guarded(printer.test(step.guards), [self._copy(step)])
+        return _guarded(printer.test(step.guards), [self._tile_instruction(step)])
+
+    def _copy(self, copy: nodes.Copy) -> str:
+        target, source = map(self.printer.element, (copy.target, copy.source))
+        size = copy.count * copy.source.dtype.bytes
+        present = "" if copy.present == TRUE else self.printer.value(copy.present)
+        if copy.is_async:
+            self.needs[prelude.ASYNC_COPIES] = None
+            return f"wb_copy_async<{size}>(&{target}, &{source}{present and ', '}{present});"
+        word = f"float{copy.count}" if copy.source.dtype is f32 else _WORDS[size]
+        value = f"*(const {word}*)&{source}"
+        zero = f"{word}{{}}" if size > 4 else "0"
+        return f"*({word}*)&{target} = {f'{present} ? {value} : {zero}' if present else value};"
+
+    def _tile_instruction(
+        self, step: nodes.FragmentFill | nodes.FragmentMove | nodes.FragmentMultiply
+    ) -> str:
+        element = self.printer.element
+        if isinstance(step, nodes.FragmentFill):
+            name, definition = "wb_fill_tile", prelude.fill_function(step.fragment.buffer)
+            args = [element(step.fragment), self.printer.value(step.value)]
+        elif isinstance(step, nodes.FragmentMove):
+            name, definition = prelude.move_function(
+                step.fragment.buffer, step.memory.buffer.scope, step.is_store, step.is_column_major
+            )
+            args = [element(step.fragment), f"&{element(step.memory)}", str(step.stride)]
+        else:
+            tiles: tuple[Load, ...] = (step.total, step.left, step.right)
+            buffers: list[Buffer] = [tile.buffer for tile in tiles]
+            by_column = step.left_is_column_major, step.right_is_column_major
+            name, definition = prelude.multiply_function(
+                buffers[0], buffers[1], buffers[2], by_column
+            )
+            args = list(map(element, tiles))
+        self.needs[definition] = None
+        return f"{name}({', '.join(args)});"

@@ -1,0 +1,100 @@
+"""Tensor-core instructions in the emulator. Each warp holds whole tiles."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.backends.emulator.memory import DEFINED, UNWRITTEN
+from workbench.backends.emulator.threads import Array, HazardError, Mask
+from workbench.backends.emulator.values import Evaluator
+from workbench.ir.expr import Load
+from workbench.lower.gpu import nodes
+from workbench.lower.gpu.fragments import ROW_ALIGNMENT
+from workbench.lower.gpu.nodes import TILE, WARP, Launch, is_fragment
+
+
+class Tiles:
+    """The fragment buffers of some blocks."""
+
+    def __init__(self, launch: Launch, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self.threads = evaluator.threads
+        self.warps = self.threads.count // WARP
+        shapes = {x: (self.warps, x.size, TILE, TILE) for x in launch.allocations if is_fragment(x)}
+        self.data = {x: np.zeros(shape, x.dtype.numpy) for x, shape in shapes.items()}
+        self.origin = {x: np.full(shape[:2], UNWRITTEN, np.int32) for x, shape in shapes.items()}
+
+    def _place(self, tile: Load, warps: Array) -> tuple[Array, Array]:
+        number = self.evaluator.index(tile.indices[0], None)
+        number = np.broadcast_to(number, self.threads.count)[warps * WARP]
+        if (outside := (number < 0) | (number >= tile.buffer.size)).any():
+            who = self.threads.describe(self.threads.number[warps[outside][0] * WARP])
+            raise HazardError(
+                f"Out of bounds: the warp of {who} uses tile {number[outside][0]} of "
+                f"{tile.buffer.name}, which has {tile.buffer.size}.",
+                "out of bounds",
+            )
+        return warps, number
+
+    def _read(self, tile: Load, warps: Array) -> tuple[Array, Array]:
+        place = self._place(tile, warps)
+        origin = self.origin[tile.buffer][place]
+        if (fresh := origin == UNWRITTEN).any():
+            who = self.threads.describe(self.threads.number[warps[fresh][0] * WARP])
+            self.evaluator.origins.append(
+                f"Uninitialised memory: the warp of {who} uses tile {place[1][fresh][0]} of "
+                f"{tile.buffer.name} before anything has written it."
+            )
+            origin = np.where(fresh, len(self.evaluator.origins), origin)
+        return self.data[tile.buffer][place], origin
+
+    def _write(self, tile: Load, warps: Array, value: Array, origin: Array | int) -> None:
+        place = self._place(tile, warps)
+        self.data[tile.buffer][place] = value
+        self.origin[tile.buffer][place] = origin
+
+    def run(
+        self, step: nodes.FragmentFill | nodes.FragmentMove | nodes.FragmentMultiply, mask: Mask
+    ) -> None:
+        warps = np.arange(self.warps)
+        if mask is not None:
+            warps = warps[np.broadcast_to(mask, self.threads.count)[::WARP]]
+        if isinstance(step, nodes.FragmentFill):
+            self._write(step.fragment, warps, self.evaluator.value(step.value, mask), DEFINED)
+        elif isinstance(step, nodes.FragmentMove):
+            self._move(step, warps, mask)
+        else:
+            parts = [self._read(each, warps) for each in (step.total, step.left, step.right)]
+            wide = np.float32 if step.total.dtype.is_float else np.int32
+            total, left, right = (value.astype(wide) for value, _ in parts)
+            left = left.swapaxes(1, 2) if step.left_is_column_major else left
+            right = right.swapaxes(1, 2) if step.right_is_column_major else right
+            total += np.einsum("wik,wkj->wij", left, right)
+            self._write(step.total, warps, total, np.max([origin for _, origin in parts], axis=0))
+
+    def _move(self, step: nodes.FragmentMove, warps: Array, mask: Mask) -> None:
+        """Lanes take 16 bytes each, going down the rows first, as the hardware's loads do."""
+        evaluator, buffer = self.evaluator, step.memory.buffer
+        count = ROW_ALIGNMENT // buffer.dtype.bytes
+        pieces = TILE * TILE // count
+        first = evaluator.index(step.memory.indices[0], mask)
+        tiles = np.zeros((self.warps, TILE, TILE), buffer.dtype.numpy)
+        origins = np.zeros(self.warps, np.int32)
+        if step.is_store:
+            tiles[warps], origins[warps] = self._read(step.fragment, warps)
+        warp, lane = np.divmod(self.threads.lane, WARP)
+        for start in range(0, pieces, WARP):
+            piece = (start + lane) % pieces
+            row, column = piece % TILE, piece // TILE * count
+            offset = first + row * step.stride + column
+            place = warp, row, column + np.arange(count)[:, None]
+            if step.is_store:
+                evaluator.undefined = origins[warp] if origins.any() else None
+                evaluator.write(buffer, offset, tiles[place], mask, count)
+            else:
+                tiles[place] = evaluator.read(buffer, offset, mask, count)
+                if evaluator.undefined is not None:
+                    found = evaluator.undefined.reshape(-1, self.warps, WARP).max(axis=(0, 2))
+                    origins, evaluator.undefined = np.maximum(origins, found), None
+        if not step.is_store:
+            self._write(step.fragment, warps, tiles[warps], origins[warps])

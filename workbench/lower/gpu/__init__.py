@@ -1,0 +1,1 @@
+"""Lowering for GPUs: a scheduled kernel becomes launches of code that every thread runs."""

@@ -1,0 +1,270 @@
+"""The low-level IR of a GPU program. It adds a few instructions to `Store`.
+
+Loops have constant bounds, and the block and thread indices are variables like any other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from workbench.analysis.threads import BLOCK_AXES, THREAD_AXES
+from workbench.ir.expr import TRUE, Buffer, Expr, Load, loads
+from workbench.ir.guards import Guards
+from workbench.ir.index import Var
+from workbench.lower.nodes import Check, Store
+
+WARP = 32
+#: The rows, columns and depth of a tensor-core tile.
+TILE = 16
+
+
+class Serial(NamedTuple):
+    """A loop that each thread runs in full."""
+
+    var: Var
+    body: tuple[Step, ...]
+    is_unrolled: bool = False
+
+
+class When(NamedTuple):
+    guards: Guards
+    body: tuple[Step, ...]
+
+
+class Barrier(NamedTuple):
+    """Every thread of the block waits here for the others."""
+
+    reason: str = ""
+
+
+class Copy(NamedTuple):
+    """`count` neighbouring elements, moved by one instruction. Both ends are aligned to its size.
+
+    Where `present` fails, the source is not read and the target gets zeros. An asynchronous copy
+    has arrived only after an `Await` that covers it.
+    """
+
+    target: Load
+    source: Load
+    count: int
+    guards: Guards = ()
+    present: Expr = TRUE
+    is_async: bool = False
+
+
+class Commit(NamedTuple):
+    """Closes a group of asynchronous copies."""
+
+    reason: str = ""
+
+
+class Await(NamedTuple):
+    """Waits until no more than `pending` of this thread's groups of copies are under way."""
+
+    pending: int
+
+
+class Shuffle(NamedTuple):
+    """Each thread gets `source` from the one whose lane in the warp is its own xor `distance`."""
+
+    target: Load
+    source: Load
+    distance: int
+
+
+class FragmentFill(NamedTuple):
+    """An element of a fragment buffer is a whole tile, which the threads of a warp hold together."""
+
+    fragment: Load
+    value: Expr
+    guards: Guards = ()
+
+
+class FragmentMove(NamedTuple):
+    """Loads or stores a tile whose rows (or columns) start `stride` elements apart in memory."""
+
+    fragment: Load
+    memory: Load
+    stride: int
+    is_store: bool
+    is_column_major: bool = False
+    guards: Guards = ()
+
+
+class FragmentMultiply(NamedTuple):
+    """`total += left @ right`. The flags tell how the operands were loaded."""
+
+    total: Load
+    left: Load
+    right: Load
+    left_is_column_major: bool = False
+    right_is_column_major: bool = False
+    guards: Guards = ()
+
+
+Guarded: TypeAlias = Store | Copy | FragmentFill | FragmentMove | FragmentMultiply
+Leaf: TypeAlias = Guarded | Barrier | Commit | Await | Shuffle
+Step: TypeAlias = Leaf | Serial | When
+Body: TypeAlias = tuple[Step, ...]
+
+
+class Geometry(NamedTuple):
+    """The size of a launch along x, y and z."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def block_variables(self) -> tuple[Var, ...]:
+        return tuple(map(Var, BLOCK_AXES, self.grid))
+
+    @property
+    def thread_variables(self) -> tuple[Var, ...]:
+        return tuple(map(Var, THREAD_AXES, self.block))
+
+    @property
+    def variables(self) -> dict[str, Var]:
+        return {v.name: v for v in (*self.block_variables, *self.thread_variables)}
+
+
+class Launch(NamedTuple):
+    """One GPU function, and the grid that it runs on."""
+
+    #: The last block that it computes.
+    name: str
+    geometry: Geometry
+    #: The global buffers that it takes, and then the variables of the `Repeat`s around it.
+    buffers: tuple[Buffer, ...]
+    counters: tuple[Var, ...]
+    #: Its shared, local and fragment buffers.
+    allocations: tuple[Buffer, ...]
+    body: Body
+
+    @property
+    def shared_offsets(self) -> dict[Buffer, int]:
+        """Where each shared buffer starts, in bytes."""
+        shared = [each for each in self.allocations if each.scope == "shared"]
+        return {each: sum(map(_padded_bytes, shared[:n])) for n, each in enumerate(shared)}
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(map(_padded_bytes, self.shared_offsets))
+
+    @property
+    def written(self) -> frozenset[Buffer]:
+        return frozenset(load.buffer for leaf in leaves(self.body) for load in writes(leaf))
+
+
+class Repeat(NamedTuple):
+    """A loop on the host, around launches."""
+
+    var: Var
+    steps: tuple[Launch | Repeat, ...]
+
+
+class Program(NamedTuple):
+    """A kernel as launches, in order. All buffers are flat."""
+
+    name: str
+    arch: str
+    params: tuple[Buffer, ...]
+    #: Temporaries in global memory.
+    scratch: tuple[Buffer, ...]
+    steps: tuple[Launch | Repeat, ...]
+    #: If there are any, each launch takes a last argument: two 64-bit words, zero at first. A
+    #: failed check leaves its number plus one there, and the index.
+    checks: tuple[Check, ...]
+    #: The shape of what each flat buffer holds, padding included, for messages and pictures.
+    shapes: dict[Buffer, tuple[int, ...]]
+
+    @property
+    def launches(self) -> list[Launch]:
+        """Each function once, in textual order."""
+
+        def visit(steps: Iterable[Launch | Repeat]) -> Iterator[Launch]:
+            for step in steps:
+                yield from visit(step.steps) if isinstance(step, Repeat) else [step]
+
+        return list(visit(self.steps))
+
+    def sequence(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Every launch that a call makes: its place in `launches`, and the values of its counters."""
+        place = {id(launch): n for n, launch in enumerate(self.launches)}
+
+        def visit(
+            steps: Iterable[Launch | Repeat], values: tuple[int, ...]
+        ) -> Iterator[tuple[int, tuple[int, ...]]]:
+            for step in steps:
+                if isinstance(step, Launch):
+                    yield place[id(step)], values
+                else:
+                    for value in range(step.var.start, step.var.high + 1):
+                        yield from visit(step.steps, (*values, value))
+
+        return visit(self.steps, ())
+
+
+def _padded_bytes(buffer: Buffer) -> int:
+    return -(-buffer.size * buffer.dtype.bytes // 32) * 32
+
+
+def is_fragment(buffer: Buffer) -> bool:
+    return buffer.scope.startswith("wmma.")
+
+
+def is_private(buffer: Buffer) -> bool:
+    """Whether a buffer lies in the registers of a thread or a warp."""
+    return buffer.scope == "local" or is_fragment(buffer)
+
+
+def leaves(body: Iterable[Step]) -> Iterator[Leaf]:
+    for step in body:
+        if isinstance(step, Serial | When):
+            yield from leaves(step.body)
+        else:
+            yield step
+
+
+def map_leaves(body: Iterable[Step], change: Callable[[Leaf], Iterable[Step]]) -> Body:
+    """Put any number of steps in the place of each leaf. Loops left empty go too."""
+    result: list[Step] = []
+    for step in body:
+        if not isinstance(step, Serial | When):
+            result += change(step)
+        elif inner := map_leaves(step.body, change):
+            result.append(step._replace(body=inner))
+    return tuple(result)
+
+
+def writes(leaf: Leaf) -> tuple[Load, ...]:
+    """The first element of what an instruction writes."""
+    if isinstance(leaf, Store | Copy | Shuffle):
+        return (leaf.target,)
+    if isinstance(leaf, FragmentMove):
+        return (leaf.memory if leaf.is_store else leaf.fragment,)
+    if isinstance(leaf, FragmentFill):
+        return (leaf.fragment,)
+    return (leaf.total,) if isinstance(leaf, FragmentMultiply) else ()
+
+
+def reads(leaf: Leaf) -> tuple[Load, ...]:
+    """The first element of each thing that an instruction reads."""
+    if isinstance(leaf, Store):
+        return leaf.loads
+    if isinstance(leaf, Copy | Shuffle):
+        return loads(leaf.source)
+    if isinstance(leaf, FragmentMove):
+        return (leaf.fragment if leaf.is_store else leaf.memory,)
+    if isinstance(leaf, FragmentFill):
+        return loads(leaf.value)
+    return (leaf.total, leaf.left, leaf.right) if isinstance(leaf, FragmentMultiply) else ()

@@ -1,0 +1,75 @@
+"""From a scheduled kernel to a GPU program: one launch for each stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from workbench.analysis.threads import BLOCK_AXES, is_hardware
+from workbench.errors import BuildError
+from workbench.ir.index import Var
+from workbench.ir.program import Kernel, Loop, Statement, blocks_in, statements
+from workbench.lower.flatten import Flattener, hoist_inits
+from workbench.lower.gpu.launches import LaunchBuilder
+from workbench.lower.gpu.nodes import Launch, Program, Repeat
+from workbench.lower.gpu.stages import Stage
+from workbench.lower.pipeline import require_valid
+from workbench.lower.storage import layout_of
+
+
+def runs_on_host(statement: Statement) -> bool:
+    """Whether it is a plain loop around grids of blocks, which then launches them in turn."""
+    return (
+        isinstance(statement, Loop)
+        and not statement.thread
+        and any(isinstance(x, Loop) and x.thread in BLOCK_AXES for x in statements(statement.body))
+    )
+
+
+def is_bound(statement: Statement) -> bool:
+    """Whether some loop of a nest runs on blocks or threads."""
+    return any(isinstance(x, Loop) and is_hardware(x) for x in statements([statement]))
+
+
+def _unbound(kernel: Kernel, nest: Statement) -> BuildError:
+    name = blocks_in([nest])[-1].name
+    is_partial = any(map(is_bound, kernel.body))
+    subject = f"no loop around its block {name}" if is_partial else "none of its loops"
+    return BuildError(
+        f"Cannot build {kernel.name} for a GPU: {subject} is bound to a block or thread axis. "
+        'Use bind, or let wb.default_schedule(x, "cuda") bind what is left.'
+    )
+
+
+@lru_cache(maxsize=32)
+def lower_for_gpu(kernel: Kernel, arch: str) -> Program:
+    """Raises `BuildError` if a GPU cannot do what the loops say, or `LimitError`."""
+    require_valid(kernel)
+    for nest in kernel.body:
+        if not is_bound(nest):
+            raise _unbound(kernel, nest)
+    kernel = hoist_inits(kernel)
+    layouts = {buffer: layout_of(buffer) for buffer in kernel.buffers}
+    for param in kernel.params:
+        if param.scope != "global":
+            raise BuildError(
+                f"Cannot build {kernel.name}: its argument {param.name} is not global."
+            )
+    shapes = {
+        layout.flat: layout.flat.shape if buffer.alignments else buffer.shape
+        for buffer, layout in layouts.items()
+    }
+    flattener = Flattener(layouts)
+
+    def lowered(body: Sequence[Statement], counters: tuple[Var, ...]) -> Iterator[Launch | Repeat]:
+        for each in body:
+            if isinstance(each, Loop) and runs_on_host(each):
+                yield Repeat(each.var, tuple(lowered(each.body, (*counters, each.var))))
+                continue
+            stage = Stage(kernel, each, counters)
+            yield LaunchBuilder(stage, arch, layouts, shapes, flattener).build()
+
+    steps = tuple(lowered(kernel.body, ()))
+    params = tuple(layouts[param].flat for param in kernel.params)
+    scratch = tuple(x for each in kernel.temporaries if (x := layouts[each].flat).scope == "global")
+    return Program(kernel.name, arch, params, scratch, steps, tuple(flattener.checks), shapes)

@@ -1,0 +1,170 @@
+"""One stage of a kernel, as the code that each of its threads runs.
+
+Bound loops dissolve into the block and thread indices. That keeps the meaning of the sequential
+loops, since their iterations are independent once each has its own temporaries:
+
+- A block that does the same in every iteration of a thread loop runs once for all of them. An
+  inner loop bound to the same axis then shares out that work: a cooperative fetch.
+- A block outside the loops of some axis runs in every thread along it if each has its own copy of
+  the target, and else in the first.
+- A virtual thread loop moves in to each statement that depends on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from workbench.analysis.threads import (
+    BLOCK_AXES,
+    THREAD_AXES,
+    combining_loops,
+    is_hardware,
+    is_virtual,
+    varying_blocks,
+)
+from workbench.errors import BuildError
+from workbench.ir.expr import Buffer
+from workbench.ir.index import Index, Var
+from workbench.ir.plain import only_block
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, blocks_in, statements
+from workbench.ir.tree import site_of
+from workbench.lower.gpu.nodes import WARP, Geometry, is_fragment
+
+MAX_UNROLLED_VIRTUAL = 16
+
+
+def uses_fragments(block: Block) -> bool:
+    return any(map(is_fragment, (block.buffer, *block.reads)))
+
+
+def tile_depth(block: Block) -> int:
+    """How many loops around a block make one tensor-core instruction."""
+    return (3 if block.accumulation else 2) if uses_fragments(block) else 0
+
+
+class Stage:
+    """A statement that becomes one launch. `counters` are the loops on the host around it."""
+
+    def __init__(self, kernel: Kernel, root: Statement, counters: Sequence[Var]) -> None:
+        self.kernel = kernel
+        self.root = root
+        self.counters = tuple(counters)
+        self.blocks = blocks_in([root])
+        self.name = self.blocks[-1].name
+        loops = [each for each in statements([root]) if isinstance(each, Loop)]
+        self.bound = [loop for loop in loops if is_hardware(loop)]
+        sizes = dict.fromkeys((*BLOCK_AXES, *THREAD_AXES), 1)
+        for loop in self.bound:
+            sizes[loop.thread] = max(sizes[loop.thread], loop.extent)
+        if any(map(uses_fragments, self.blocks)):
+            if sizes["threadIdx.x"] > WARP:
+                self.refuse(
+                    f"tensor cores need threadIdx.x for the {WARP} lanes of a warp, but a loop of "
+                    f"{sizes['threadIdx.x']} is bound to it. Bind warps to threadIdx.y"
+                )
+            sizes["threadIdx.x"] = WARP
+        self.geometry = Geometry(
+            *(tuple(map(sizes.__getitem__, x)) for x in (BLOCK_AXES, THREAD_AXES))
+        )
+        self.axes = self.geometry.variables
+        self._varying = {
+            loop.id: varying_blocks(kernel, loop)
+            for loop in loops
+            if loop.extent > 1 and (loop.thread in THREAD_AXES or is_virtual(loop))
+        }
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kernel.name} (the launch that computes {self.name})"
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise BuildError(f"Cannot build {self.kernel.name} for a GPU: {reason}.")
+
+    def varies(self, block: Block, loop: Loop) -> bool:
+        """Whether each iteration of a bound loop needs its own run of a block."""
+        return loop.extent > 1 and (loop.thread in BLOCK_AXES or block.id in self._varying[loop.id])
+
+    def has_outermost_grid(self) -> bool:
+        """Whether the block loops surround everything, which makes blocks independent."""
+        grid = sum(loop.thread in BLOCK_AXES for loop in self.bound)
+        outer = only_block(self.root)[0][:grid]
+        return sum(loop.thread in BLOCK_AXES for loop in outer) == grid
+
+    def running(self, block: Block) -> dict[str, Loop]:
+        """For each axis along which a block's work differs, the loop that it stands for."""
+        inner = {x.thread: x for x in site_of(self.kernel, block).loops if is_hardware(x)}
+        return {axis: loop for axis, loop in inner.items() if self.varies(block, loop)}
+
+    def combining(self, block: Block) -> list[Var]:
+        """The thread indices across which a block is a reduction."""
+        loops = combining_loops(self.kernel, site_of(self.kernel, block))
+        return [self.axes[loop.thread] for loop in loops]
+
+    def own_axes(self, buffer: Buffer, scope: str) -> list[Var]:
+        """The indices along which the hardware gives a buffer separate copies."""
+        names = {"global": (), "shared": BLOCK_AXES}.get(scope, tuple(self.axes))
+        return [self.axes[x] for x in names if not (is_fragment(buffer) and x == "threadIdx.x")]
+
+    def placed(self, block: Block, scope: str) -> Block:
+        """A block over the block and thread indices. `scope` is where its target is kept."""
+        running = self.running(block)
+        values = {
+            loop.var: Index.of(loop.var.start)
+            for loop in site_of(self.kernel, block).loops
+            if loop.extent == 1
+            or (loop.thread and not (is_virtual(loop) and self.varies(block, loop)))
+        }
+        if uses_fragments(block) and "threadIdx.x" in running:
+            self.refuse(
+                f"a whole warp must run {block.name}, which uses tensor cores, but "
+                f"{running['threadIdx.x'].name} is bound to threadIdx.x. Bind it to threadIdx.y"
+            )
+        own = self.own_axes(block.buffer, scope)
+        guards = []
+        for name, axis in self.axes.items():
+            if loop := running.get(name):
+                values[loop.var] = Index.of(axis) + loop.var.start
+                guards.append(loop.extent - 1 - Index.of(axis))
+            elif axis not in own and not (uses_fragments(block) and name == "threadIdx.x"):
+                guards.append(-Index.of(axis))
+        return block.substitute_loops(values, tuple(guards))
+
+    def thread_code(self, placed: dict[int, Block]) -> tuple[Statement, ...]:
+        """The stage with no bound loop and no loop of one iteration."""
+
+        def visit(statement: Statement, virtual: tuple[Loop, ...]) -> tuple[Statement, ...]:
+            loops, block = only_block(statement)
+            if block is not None:
+                virtual += tuple(filter(is_virtual, loops))
+                return (self._nest(loops, virtual, block, placed[block.id]),)
+            assert isinstance(statement, Loop)
+            inside = (*virtual, statement) if is_virtual(statement) else virtual
+            body = tuple(each for child in statement.body for each in visit(child, inside))
+            is_kept = statement.extent > 1 and not statement.thread
+            return (replace(statement, body=body),) if is_kept else body
+
+        return visit(self.root, ())
+
+    def _nest(
+        self, loops: Sequence[Loop], virtual: Sequence[Loop], block: Block, placed: Block
+    ) -> Statement:
+        kept = [loop for loop in loops if loop.extent > 1 and not loop.thread]
+        # Virtual threads take turns as far in as they can without parting a vector or a tile.
+        cut = max(len(kept) - tile_depth(block), 0)
+        while cut and kept[cut - 1].kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED):
+            cut -= 1
+        kept[cut:cut] = [
+            Loop(
+                x.var,
+                (),
+                LoopKind.UNROLLED if x.extent <= MAX_UNROLLED_VIRTUAL else LoopKind.SERIAL,
+            )
+            for x in virtual
+            if self.varies(block, x)
+        ]
+        result: Statement = placed
+        for loop in reversed(kept):
+            result = replace(loop, body=(result,))
+        return result

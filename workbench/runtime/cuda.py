@@ -1,0 +1,238 @@
+"""Kernels built for an NVIDIA GPU."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.c.expressions import counter_type
+from workbench.backends.cuda.emit import dynamic_shared_bytes, emit_program, function_names
+from workbench.backends.cuda.nvrtc import Compiled, Resources, compile_cuda
+from workbench.errors import ArgumentError, BoundsError, RunError
+from workbench.ir.expr import Buffer
+from workbench.ir.program import Kernel
+from workbench.lower.gpu.limits import DEFAULT_ARCH, capability
+from workbench.lower.gpu.pipeline import lower_for_gpu
+from workbench.lower.gpu.printer import program_text
+from workbench.lower.gpu.vectors import MAX_BYTES
+from workbench.runtime.arguments import checked_arrays
+from workbench.runtime.driver import DeviceArray, device, device_problem
+from workbench.runtime.executable import Executable
+from workbench.target import Target
+
+
+def device_name() -> str:
+    """The GPU's name, or "" if there is none."""
+    return "" if device_problem() else device().name
+
+
+def architecture(target: Target) -> str:
+    """The architecture that a GPU target names, else the device's, else a common one."""
+    is_known = target.kind == "cuda" and not target.arch and not device_problem()
+    return device().arch if is_known else target.arch or DEFAULT_ARCH
+
+
+def _borrowed(kernel: Kernel, param: Buffer, array: Any) -> DeviceArray:
+    """Another library's device array, checked against a parameter."""
+    described = array.__cuda_array_interface__
+    shape, dtype = tuple(described["shape"]), np.dtype(described["typestr"])
+    pointer, is_read_only = described["data"]
+    dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    strides = zip(shape, described.get("strides") or dense, dense, strict=True)
+    problem = ""
+    if dtype != param.dtype.numpy:
+        problem = f"must have dtype {param.dtype.numpy}, not {dtype}"
+    elif shape != param.shape:
+        problem = f"must have shape {param.shape}, not {shape}"
+    elif param.size and any(size > 1 and has != needs for size, has, needs in strides):
+        problem = "must be C-contiguous"
+    elif described.get("mask") is not None:
+        problem = "must not have a mask"
+    elif is_read_only and param in kernel.outputs:
+        problem = "is written by the kernel, but the array is read-only"
+    if problem:
+        raise ArgumentError(f"Argument {param.name} of {kernel.name} {problem}.")
+    return DeviceArray(pointer, shape, dtype, array)
+
+
+class CudaExecutable(Executable):
+    """Compiled when it is built, and loaded on the device when it is first called.
+
+    numpy arrays are copied there and back. Arrays with `__cuda_array_interface__` are used in place.
+    """
+
+    def __init__(self, kernel: Kernel, target: Target, compiled: Compiled | None = None) -> None:
+        super().__init__(kernel, target)
+        self.program = lower_for_gpu(kernel, architecture(target))
+        self.compiled = compiled or compile_cuda(emit_program(self.program), self.program.arch)
+        #: Calls share the temporaries, so they take turns.
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        target = Target("cuda", arch=self.program.arch)
+        return CudaExecutable, (self.kernel, target, self.compiled)
+
+    @property
+    def resources(self) -> list[Resources]:
+        """The registers, shared memory and spills of each launch."""
+        reported = {each.name: each for each in self.compiled.resources}
+        return [
+            reported[name]._replace(
+                shared_bytes=dynamic_shared_bytes(x) or reported[name].shared_bytes
+            )
+            for name, x in zip(function_names(self.program), self.program.launches, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        return "\n  ".join([super().__repr__(), *map(str, self.resources)])
+
+    def sources(self) -> Mapping[str, Callable[[], str]]:
+        return {
+            "cuda": lambda: emit_program(self.program),
+            "ptx": lambda: self.compiled.ptx,
+            "lowered": lambda: program_text(self.program),
+        }
+
+    def checked(self, given: Sequence[Any]) -> list[Any]:
+        kernel = self.kernel
+        pairs = list(zip(kernel.params, given, strict=True))
+        there = {
+            p: _borrowed(kernel, p, x) for p, x in pairs if hasattr(x, "__cuda_array_interface__")
+        }
+        for (first, one), (second, other) in combinations(there.items(), 2):
+            end = min(one.pointer + one.nbytes, other.pointer + other.nbytes)
+            if max(one.pointer, other.pointer) < end and {first, second} & set(kernel.outputs):
+                raise ArgumentError(
+                    f"Arguments {first.name} and {second.name} of {kernel.name} overlap in "
+                    "memory, and the kernel writes one of them; pass a copy."
+                )
+        here = {param: array for param, array in pairs if param not in there}
+        on_host = checked_arrays(Kernel(kernel.name, tuple(here), kernel.body), list(here.values()))
+        arrays = {**there, **dict(zip(here, on_host, strict=True))}
+        return [arrays[param] for param in kernel.params]
+
+    def _image(self) -> bytes:
+        """The code for this device. A cubin suits one family; the driver compiles PTX for later ones."""
+        built, present = self.program.arch, device().arch
+        if capability(present) < capability(built):
+            raise RunError(
+                f"{self.kernel.name} was built for {built}, but the {device().name} is {present}."
+            )
+        is_kin = capability(present) // 10 == capability(built) // 10
+        return self.compiled.cubin if is_kin else self.compiled.ptx.encode() + b"\0"
+
+    @cached_property
+    def _functions(self) -> list[Any]:
+        functions = []
+        with device().current() as driver:
+            self._module = driver.module_from_buffer(self._image())
+            for name, launch in zip(
+                function_names(self.program), self.program.launches, strict=True
+            ):
+                function = self._module.get_function(name)
+                if size := dynamic_shared_bytes(launch):
+                    function.set_attribute(
+                        driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size
+                    )
+                counters = ["i" if counter_type(v) == "int" else "q" for v in launch.counters]
+                status = ["P"] if self.program.checks else []
+                function.prepare("".join(["P" * len(launch.buffers), *counters, *status]))
+                functions.append(function)
+        return functions
+
+    @cached_property
+    def _scratch(self) -> dict[Buffer, DeviceArray]:
+        return {x: DeviceArray.empty(x.shape, x.dtype.numpy) for x in self.program.scratch}
+
+    @cached_property
+    def _status(self) -> DeviceArray:
+        return DeviceArray.from_numpy(np.zeros(2, np.int64))
+
+    def enqueue(self, arrays: Sequence[DeviceArray], repeats: int = 1) -> None:
+        """Launch on checked device arrays, aligned to 16 bytes, without waiting. See `finish`."""
+        program, functions = self.program, self._functions
+        memory = {**dict(zip(program.params, arrays, strict=True)), **self._scratch}
+        status = [self._status.pointer] if program.checks else []
+        calls = [
+            (x.geometry, [memory[each].pointer for each in x.buffers], dynamic_shared_bytes(x))
+            for x in program.launches
+        ]
+        sequence = self._sequence
+        with device().current():
+            for _ in range(repeats):
+                for number, counters in sequence:
+                    geometry, pointers, shared = calls[number]
+                    functions[number].prepared_call(
+                        geometry.grid,
+                        geometry.block,
+                        *pointers,
+                        *counters,
+                        *status,
+                        shared_size=shared,
+                    )
+
+    @cached_property
+    def _sequence(self) -> list[tuple[int, tuple[int, ...]]]:
+        return list(self.program.sequence())
+
+    def finish(self) -> None:
+        """Wait for the device. Raises if an index read from data was out of range."""
+        with device().current() as driver:
+            driver.Context.synchronize()
+        if self.program.checks:
+            number, index = self._status.numpy().tolist()
+            if number:
+                self._status.copy_from(np.zeros(2, np.int64))
+                raise BoundsError(self.program.checks[number - 1].message(index))
+
+    def _on_device(self, arrays: Sequence[Any]) -> list[DeviceArray]:
+        """The arrays where the GPU can use them. Wide loads need a copy of a misaligned view."""
+        with device().current() as driver:
+            driver.Context.synchronize()  # Another library may still be filling them.
+        result = []
+        for array in arrays:
+            if not isinstance(array, DeviceArray) or array.pointer % MAX_BYTES:
+                array, source = DeviceArray.empty(array.shape, array.dtype), array
+                array.copy_from(source)
+            result.append(array)
+        return result
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            yield
+            self.finish()
+
+    def run(self, arrays: Sequence[Any]) -> None:
+        resident = self._on_device(arrays)
+        with self._turn():
+            self.enqueue(resident)
+        for param, given, used in zip(self.kernel.params, arrays, resident, strict=True):
+            if param in self.kernel.outputs and not isinstance(given, DeviceArray):
+                used.numpy(given)
+            elif param in self.kernel.outputs and given is not used:
+                given.copy_from(used)
+                self.finish()
+
+    def timer(self, arrays: Sequence[Any]) -> Callable[[int], float]:
+        """Times the launches alone, with events on the device; copies are made once, before."""
+        resident = self._on_device(arrays)
+        self.enqueue(resident, repeats=0)
+
+        def timed(repeats: int) -> float:
+            with self._turn(), device().current() as driver:
+                start, end = driver.Event(), driver.Event()
+                start.record()
+                self.enqueue(resident, repeats)
+                end.record()
+                end.synchronize()
+                return float(start.time_till(end)) / 1e3
+
+        return timed
