@@ -123,7 +123,7 @@ class LocalRunner:
         self._prepare(job)
         built, build_seconds = self._built[kernel]
         limit = job.timeout
-        if job.target.kind == "cpu" and 0 < best < math.inf:
+        if job.target.kind == "cpu" and 0 < best < math.inf and kernel not in job.baselines:
             limit = min(limit, max(PATIENCE, GIVE_UP_FACTOR * best))
         self._timer.send("trial", (kernel, built, best), limit, job.timeout)
         reply = self._answer()

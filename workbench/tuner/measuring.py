@@ -35,6 +35,8 @@ class Job(NamedTuple):
     inputs: tuple[Array | None, ...]
     #: The longest that building, or running, one candidate may take.
     timeout: float
+    #: Schedules whose time is wanted however slow they are.
+    baselines: tuple[Kernel, ...] = ()
 
 
 class Outcome(NamedTuple):

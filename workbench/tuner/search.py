@@ -31,7 +31,7 @@ from workbench.tuner.tasks import Task
 from workbench.tuner.traces import apply_trace, plain_trace, working_kernel
 
 #: The fastest candidates that go into the final comparison, beside the baselines.
-LEADERS = 4
+LEADERS = 6
 #: The valid stored records that are measured again, and how many records are tried to find them.
 STORED_LEADERS, STORED_ATTEMPTS = 3, 512
 #: The other sizes of a kernel that are learned from, and the records of each.
@@ -80,6 +80,8 @@ class TaskSearch:
         self.history: list[tuple[int, float]] = []
         #: The records that the winner has beaten, or may be.
         self.rivals: list[str] = []
+        #: The stored records that were timed afresh.
+        self.retimed: list[Entry] = []
         #: Whether the leaders' times are from the final comparison.
         self.is_confirmed = False
         self._options = options
@@ -162,7 +164,9 @@ class TaskSearch:
                 elif entry not in self._first:
                     self._first.append(entry)
         self._fingerprints.update(known)
-        return [entry for entry in known.values() if entry not in self._first]
+        self.job = self.job._replace(baselines=tuple(x.kernel for x in self.baselines.values()))
+        self.retimed = [entry for entry in known.values() if entry not in self._first]
+        return self.retimed
 
     def _guarded(self, make: Callable[[], Sequence[Sketch]]) -> list[Sketch]:
         try:
@@ -371,8 +375,15 @@ class TaskSearch:
     # The end.
 
     def finalists(self) -> list[Entry]:
-        baselines = (each for each in self.baselines.values() if not each.outcome.failure)
-        return list(dict.fromkeys([*self.leaders, *baselines]))
+        """The leaders that have a chance, and the baselines, unless far too slow to wait for."""
+        best = self.best_seconds
+        leaders = (each for each in self.leaders if each.seconds <= 3 * best or best < 1e-4)
+        baselines = (
+            each
+            for each in self.baselines.values()
+            if not each.outcome.failure and not max(3 * best, 0.25) < each.seconds < math.inf
+        )
+        return list(dict.fromkeys([*leaders, *baselines]))
 
     def confirm(self, finalists: Sequence[Entry], outcomes: Sequence[Outcome]) -> None:
         self.leaders = []

@@ -312,7 +312,8 @@ class Session:
             return False
         winner = search.leaders[0]
         if self._stores and winner.uid:
-            times = {each.uid: each.seconds for each in finalists if each.outcome.samples}
+            timed = (each for each in (*search.retimed, *finalists) if each.outcome.samples)
+            times = {each.uid: each.seconds for each in timed}
             with self._storing():
                 self.database.settle(winner.uid, times, search.rivals)
         spread = Measurement(winner.outcome.samples).spread

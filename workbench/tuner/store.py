@@ -101,7 +101,7 @@ class Store:
                     if self.path.stat().st_size <= QUICK_CHECK_BYTES:
                         self._check_pages(self._connection)
             except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+                if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_NOTADB:
                     raise
                 raise self._error("is damaged, or is another kind of file") from None
         return self._connection

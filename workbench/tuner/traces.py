@@ -82,7 +82,7 @@ def steps_on(sch: Schedule, kernel_name: str) -> Trace:
 def plain_trace(sch: Schedule) -> Trace:
     """The steps of a schedule of one kernel, with each sampled choice written out."""
     values: list[Any] = []
-    steps = []
+    steps: list[_Step] = []
 
     def plain(ref: Ref) -> Any:
         value = values[ref.number]

@@ -1,0 +1,172 @@
+"""Searches with real worker processes."""
+
+import io
+import logging
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import workbench as wb
+from tests.support import kernel
+from tests.tuner.helpers import (
+    ONE_THREAD,
+    Swap,
+    assert_multiplies,
+    matmul,
+    matmul_text,
+    scale,
+    trials,
+)
+from workbench.tuner import local, session
+from workbench.tuner.measuring import Job
+from workbench.tuner.process import Worker, first_reply
+from workbench.tuner.progress import ProgressBar
+
+ENDLESS = """
+def scale(A: f32[64], B: f32[64]):
+    for a, b, i in grid(1000000000, 1000000000, 64):
+        B[i] = B[i] * 0.5 + A[i]
+"""
+GATHER = """
+def gather(A: f32[8], P: i32[16], B: f32[16]):
+    for i in range(16):
+        B[i] = A[P[i] - 1000]
+"""
+
+
+def workers_of(process):
+    found = []
+    for child in process.children(recursive=True):
+        try:
+            found += [child] if "workbench.tuner.worker" in child.cmdline() else []
+        except psutil.Error:
+            continue
+    return found
+
+
+def test_a_search_gives_a_right_kernel_and_leaves_no_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "BUSY_SPREAD", -1.0)
+    run = wb.start_tuning(matmul(), max_trials=10, database=tmp_path / "t.db")
+    run.subscribe(ProgressBar(bar := io.StringIO()))
+    result = run.result()
+    (task,) = result.tasks
+    assert_multiplies(result.build())
+    assert (task.trials, task.budget, task.failures) == (10, 10, {})
+    assert task.is_confirmed and 0 < task.best_seconds <= task.baseline_seconds
+    assert task.spread >= 0 and "too busy" in result.warnings[-1]
+    assert len(wb.Database(tmp_path / "t.db")) == 10
+    assert "10 trials" in bar.getvalue() and "10 trials" in str(result)
+    assert not workers_of(psutil.Process())
+
+
+def test_a_wrong_or_endless_candidate_costs_one_trial(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(local, "PATIENCE", 1.5)
+    monkeypatch.setattr("workbench.space.cpu.RULES", [])
+    swaps = [Swap("wrong", scale(factor=2.01)), Swap("endless", kernel(ENDLESS))]
+    with caplog.at_level(logging.WARNING, "workbench"):
+        result = wb.tune(scale(), rules=lambda *_: swaps, database=tmp_path / "t.db")
+    (task,) = result.tasks
+    assert (task.trials, task.failures) == (3, {"wrong_result": 1, "timeout": 1})
+    assert "the unscheduled kernel gives" in task.failure_examples["wrong_result"]
+    assert "1 wrong_result" in caplog.text
+    assert task.schedule.mod == wb.default_schedule(scale()).mod
+    assert len(wb.Database(tmp_path / "t.db")) == 1
+
+
+def test_a_crash_costs_one_trial(monkeypatch):
+    send = Worker.send
+
+    def crash_the_second_trial(worker, method, arguments, *limits):
+        send(worker, method, arguments, *limits)
+        if method == "trial" and arguments[0] == kernel(ENDLESS):
+            worker._process.send_signal(signal.SIGSEGV)
+
+    monkeypatch.setattr(Worker, "send", crash_the_second_trial)
+    runner = local.LocalRunner(lambda: None)
+    job = Job("job", scale(), ONE_THREAD, (None, None), 60.0)
+    try:
+        outcomes = dict(runner.measure(job, [kernel(ENDLESS), scale()], 1.0))
+    finally:
+        runner.close()
+    assert outcomes[0].failure == "run" and "Segmentation" in outcomes[0].message
+    assert outcomes[1].seconds < 1
+
+
+def test_an_error_in_a_worker_is_a_reply():
+    worker = Worker()
+    try:
+        worker.send("build", ("no kernel", ONE_THREAD), 60, 60)
+        assert first_reply([worker], lambda: None)[1].status == "error"
+    finally:
+        worker.kill()
+
+
+def test_users_inputs_make_a_kernel_tunable(tmp_path):
+    arguments = {"max_trials": 2, "database": tmp_path / "t.db"}
+    result = wb.tune(kernel(GATHER), **arguments)
+    assert result.tasks[0].state == "hopeless" and "inputs=" in result.warnings[0]
+    places = np.arange(16, dtype=np.int32) % 8 + 1000
+    assert wb.tune(kernel(GATHER), inputs={"P": places}, **arguments).tasks[0].best_seconds > 0
+
+
+def test_stop_ends_a_search_that_is_waiting_for_an_endless_candidate(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "PATIENCE", 600.0)
+    monkeypatch.setattr("workbench.space.cpu.RULES", [])
+    run = wb.start_tuning(scale(), rules=lambda *_: [Swap("endless", kernel(ENDLESS))],
+                          timeout=600, database=tmp_path / "t.db")  # fmt: skip
+    measured = threading.Event()
+    run.subscribe(lambda _: trials(run) and measured.set())
+    assert measured.wait(120)
+    time.sleep(0.2)
+    run.stop()
+    result = run.result(timeout=30)
+    assert result.reason == "stopped" and result.tasks[0].best_seconds > 0
+    assert not workers_of(psutil.Process())
+
+
+SCRIPT = """
+import sys, workbench as wb
+run = wb.start_tuning(wb.parse({text!r}), max_trials=None, database=sys.argv[1])
+run.subscribe(lambda event: type(event).__name__ == "Trial" and print("trial", flush=True))
+print(run.result().reason)
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_script_that_is_ended_keeps_its_trials_and_no_worker(tmp_path, how):
+    (tmp_path / "unguarded.py").write_text(SCRIPT.format(text=matmul_text(64)))
+    parent = psutil.Popen(
+        [sys.executable, tmp_path / "unguarded.py", tmp_path / "t.db"],
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell without job control has background commands ignore interrupts.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        told = "".join(parent.stdout.readline() for _ in range(3))
+        workers = workers_of(parent)
+        parent.send_signal(how)
+        told += parent.stdout.read()
+    finally:
+        parent.kill()
+        parent.communicate()
+    _, alive = psutil.wait_procs(workers, timeout=0.1)
+    deadline = time.monotonic() + 30
+    while (alive := [each for each in alive if is_running(each)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert workers and not alive
+    assert len(wb.Database(tmp_path / "t.db")) >= told.count("trial") >= 3
+    assert told.endswith("stopped\n") == (how == signal.SIGINT)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
