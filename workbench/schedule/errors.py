@@ -51,6 +51,7 @@ class ScheduleError(Error):
         self.step = ""
         self.kernel: Kernel | None = None
         self._hint = hint
+        self._location = ""
         self._alternatives = alternatives
         self._alternatives_are = alternatives_are
 
@@ -76,7 +77,7 @@ class ScheduleError(Error):
     def location(self) -> str:
         """The loop nest, with the places marked."""
         if self.kernel is None:
-            return ""
+            return self._location
         known = sites(self.kernel)
         marked = [known[place.id] for place in self.places if place.id in known]
         if not marked:
@@ -98,7 +99,9 @@ class ScheduleError(Error):
         return "\n\n".join(part for part in (self.summary, self.location, self.hint) if part)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ScheduleError, (str(self).removesuffix("."),)
+        # Ids do not survive the trip, so the marked nest travels as text.
+        state = {**vars(self), "_alternatives": self.alternatives, "_location": self.location}
+        return ScheduleError, (self.reason,), {**state, "kernel": None, "places": ()}
 
 
 def _related(line: Site[Statement], marked: Site[Statement]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
 from workbench.ir.tree import all_loops, site_of
@@ -89,13 +89,15 @@ def unique_name(kernel: Kernel, statement: Statement) -> str:
     return f"{blocks_in(statement.body)[0].name}.{statement.name}"
 
 
-def find(kernels: Sequence[Kernel], name: str, kinds: tuple[type, ...]) -> tuple[Kernel, Statement]:
+def find(kernels: Sequence[Kernel], name: str, kinds: tuple[type, ...]) -> tuple[Kernel, Any]:
     """The one loop or block, of the kinds given, that a name means in some kernels."""
-    found: list[tuple[Kernel, Statement]] = []
+    found: list[tuple[Kernel, Any]] = []
     if Block in kinds:
         found += [(k, block) for k in kernels for block in k.blocks if block.name == name]
     if Block in kinds and not found and name:
         found += [(k, loop) for k in kernels for loop in all_loops(k) if unit_name(loop) == name]
+    if Kernel in kinds and not found and name == ROOT:
+        found += [(k, k) for k in kernels]
     if Loop in kinds and not found:
         found += [(k, loop) for k in kernels for loop in loops_named(k, name)]
     if len(found) == 1:

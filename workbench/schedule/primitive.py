@@ -70,6 +70,9 @@ class Primitive:
 
 
 PRIMITIVES: dict[str, Primitive] = {}
+#: To whatever reads a signature, such as a form, the root and named units are just blocks.
+_PRESENTED = {"Unit": "Block", "Unit | None": "Block | None", "Scope": "Statement"}
+_PRESENTED |= {"Scope | None": "Statement | None", "Region": "Statement"}
 
 
 def _shown(value: Any) -> str:
@@ -92,7 +95,9 @@ def primitive(
             )
             for each in public
         }
-        signature = inspect.Signature(public)
+        signature = inspect.Signature(
+            [x.replace(annotation=_PRESENTED.get(x.annotation, x.annotation)) for x in public]
+        )
         is_sampling = len(public) < len(parameters)
         declared = Primitive(
             function.__name__, function, action, signature, converters, is_sampling, suggest

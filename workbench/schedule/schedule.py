@@ -8,7 +8,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from workbench.ir import services
 from workbench.ir.program import Block, Kernel, Loop, Module, Statement, as_module
@@ -29,24 +29,13 @@ from workbench.schedule.handles import (
 )
 from workbench.schedule.history import State
 from workbench.schedule.index_map import IndexMap
+from workbench.schedule.options import StepOption, options_at
 from workbench.schedule.primitive import PRIMITIVES, Primitive, Rewrite, checked
 from workbench.schedule.trace import Instruction, Ref, Trace
 
 _WORK_ON = inspect.Signature(
     [inspect.Parameter("func_name", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
 )
-
-
-class StepOption(NamedTuple):
-    """Whether a primitive applies at a loop or block."""
-
-    name: str
-    legal: bool
-    #: Why not, or "".
-    reason: str
-    #: The arguments that were tried, for `Schedule.apply`.
-    arguments: dict[str, Any]
-    error: ScheduleError | None = None
 
 
 def bind_arguments(
@@ -217,31 +206,17 @@ class Schedule:
         """For each primitive that takes this loop or block, whether it applies there, or why not.
 
         A primitive with further arguments is tried with sensible ones, which the answer holds.
+        At a loop, that includes the steps that would bring a block there, such as `compute_at`.
         """
         kernel, statement = self._find(place, Block, Loop)
-        options = {}
-        for name, declared in PRIMITIVES.items():
-            first = next(iter(declared.signature.parameters.values()), None)
-            kinds = (type(statement).__name__, "Statement", "Scope")
-            if (
-                name != declared.name
-                or not declared.suggest
-                or not first
-                or first.annotation not in kinds
-            ):
-                continue
-            arguments: dict[str, Any] = {}
-            try:
-                own = [statement] if first.kind is first.VAR_POSITIONAL else statement
-                given = {first.name: own, **(declared.suggest(kernel, statement) or {})}
-                arguments = {key: _named(kernel, value) for key, value in given.items()}
-                trial = self.copy()
-                trial.work_on(kernel.name)
-                trial.apply(name, arguments)
-                options[name] = StepOption(name, True, "", arguments)
-            except ScheduleError as error:
-                options[name] = StepOption(name, False, error.reason, arguments, error)
-        return options
+
+        def attempt(name: str, arguments: Mapping[str, Any]) -> None:
+            trial = self.copy()
+            trial._verify_steps = True
+            trial.apply(name, arguments)
+
+        prefix = "" if self._visible() == [kernel] else f"{kernel.name}:"
+        return options_at(kernel, statement, attempt, prefix)
 
     def apply(self, name: str, arguments: Mapping[str, Any]) -> Any:
         """Call a primitive by name, with its arguments by name."""
@@ -390,9 +365,6 @@ class Schedule:
             is_qualified = bool(colon) and owner in self.mod
             kernels = [self.mod[owner]] if is_qualified else within or self._visible()
             name = rest if is_qualified else given
-            if name == ROOT and Kernel in kinds and len(kernels) == 1:
-                if all(block.name != ROOT for block in kernels[0].blocks):
-                    return kernels[0], kernels[0]
             return find(kernels, name, kinds)
         noun = " or ".join(kind.__name__.lower() for kind in kinds if kind is not Kernel)
         if isinstance(given, Handle) and given.id == ROOT_ID and given.kernel in self.mod:
@@ -431,12 +403,6 @@ class Schedule:
     if TYPE_CHECKING:
         # Each primitive is a method; see the end of this file.
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
-
-
-def _named(kernel: Kernel, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_named(kernel, each) for each in value]
-    return unique_name(kernel, value) if isinstance(value, Loop | Block) else value
 
 
 def _replayed(module: Module, trace: Trace) -> Schedule:

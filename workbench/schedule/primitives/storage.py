@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.accesses import uses, writers
-from workbench.analysis.dataflow import move_hazard
+from workbench.analysis.dataflow import is_pipeline_stage, move_hazard
 from workbench.analysis.lifetimes import is_self_contained
 from workbench.analysis.regions import bounding_box
 from workbench.ir.expr import Buffer, Load
@@ -122,6 +122,8 @@ def rolling_buffer(kernel: Kernel, block: Block, write_buffer_index: BufferIndex
     outermost, (axis, _, width, _) = windows[0]
     depth = len(site_of(kernel, outermost).loops)
     rolled = block
+    # Such a block gives an element the same value whenever it computes it.
+    is_pure = is_pipeline_stage(kernel, block.name)
     for loop, (along, start, size, step) in windows:
         # `is_later` is 0 in the first iteration, which fills the whole window, and then 1.
         is_later = (Index.of(loop.var) - loop.var.start + loop.extent - 1) // loop.extent
@@ -130,7 +132,7 @@ def rolling_buffer(kernel: Kernel, block: Block, write_buffer_index: BufferIndex
             block.bindings, [*rolled.guards, position - is_later * (size - step)]
         )
         result = splice(kernel, block, [skipping])
-        hazard = move_hazard(kernel, result, block)
+        hazard = None if is_pure else move_hazard(kernel, result, block)
         if hazard is None and is_self_contained(uses(result)[buffer], depth):
             rolled = skipping
         elif loop is outermost:
