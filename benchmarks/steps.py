@@ -13,7 +13,8 @@ import workbench as wb
 MEDIAN_LIMIT, WORST_LIMIT = 20, 200
 
 CONVOLUTION = """
-def conv(X: f32[2, {c}, {n}, {n}], W: f32[{c}, {c}, 3, 3], bias: f32[{c}], Y: f32[2, {c}, {n}, {n}]):
+def conv(X: f32[2, {c}, {n}, {n}], W: f32[{c}, {c}, 3, 3], bias: f32[{c}],
+         Y: f32[2, {c}, {n}, {n}]):
     P: f32[2, {c}, {p}, {p}]
     C: f32[2, {c}, {n}, {n}]
     for n, c, y, x in grid(2, {c}, {p}, {p}):

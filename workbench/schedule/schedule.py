@@ -251,8 +251,8 @@ class Schedule:
         func_name = given.get("func_name")
         found = [] if func_name is None else [self._chosen(func_name)]
 
-        def locate(value: object, *kinds: type) -> Any:
-            kernel, statement = self._find(value, *kinds, within=found)
+        def locate(given: object, *kinds: type) -> Any:
+            kernel, statement = self._find(given, *kinds, within=found)
             if found and found[0] is not kernel:
                 raise ScheduleError(
                     f"its arguments are in two kernels, {found[0].name} and {kernel.name}"

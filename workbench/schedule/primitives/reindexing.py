@@ -253,7 +253,7 @@ def cache_index(
     reads = [load for load in block.loads if load.buffer != block.buffer]
     counts = Counter(index for load in reads for index in load.indices if index.is_affine)
     tables: dict[Index, Index] = {}
-    made = []
+    made: list[Block] = []
     for index, count in counts.items():
         divides = any(not isinstance(atom, Var) for atom, _ in index.terms)
         if divides or (len(index.terms) > 1 and 0 < cse_thresh <= count):

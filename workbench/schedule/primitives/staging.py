@@ -90,6 +90,6 @@ def cache_inplace(
         box = bounding_box([use.access for use in uses(result)[cache]], site.variables[:depth])
         loops, point = box_loops(result, site.loops[:depth], box)
         load, first = copy_nest(result, f"{cache.name}_load", buffer, cache, loops, point)
-        anchor = (*site.loops, site.node)[depth]
+        anchor: Statement = site.loops[depth] if depth < len(site.loops) else site.node
         result = splice(result, anchor, [load, anchor])
     return Rewrite(result, [first, out])

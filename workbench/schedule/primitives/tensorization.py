@@ -32,7 +32,7 @@ def _grouped(kernel: Kernel, members: list[Statement]) -> tuple[Kernel, Loop]:
         raise ScheduleError(f"{others[0].name} stands among them, and is not listed", others[0])
     for statement in run[1:]:
         kernel = splice(kernel, statement, [])
-    taken = {each.name for each in (*all_loops(kernel), *kernel.buffers)}
+    taken = {loop.name for loop in all_loops(kernel)} | {each.name for each in kernel.buffers}
     taken |= {x.name for block in blocks_in(run) for x in block.loops_of(block.iterators)}
     kernel, loop, _ = add_unit_loop(kernel, run[0])
     group = replace(loop, var=loop.var._replace(name=fresh_name("u", taken)), body=run)
