@@ -14,7 +14,7 @@ from typing import Any
 from workbench.errors import ArgumentError, Error
 from workbench.ir.program import Kernel, Module, as_kernel
 from workbench.runtime.build import build_kernel
-from workbench.runtime.timing import Measurement, format_seconds, sample
+from workbench.runtime.timing import format_seconds, sample
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
 from workbench.tuner.oracle import Oracle
@@ -30,7 +30,8 @@ def time_of(subject: object, target: Target | str = "cpu") -> float:
     """The seconds that one call takes. On the emulator, a kernel's estimated cost instead.
 
     `subject` is a kernel or a schedule, which is built exactly as it is; a built kernel; a
-    function with no arguments; or a number of seconds, which is given back.
+    function with no arguments; or a number of seconds, which is given back. The time is the
+    shortest of several samples, which other work on the machine disturbs least.
     """
     if isinstance(subject, numbers.Real) and 0 < float(subject) < math.inf:
         return float(subject)
@@ -40,7 +41,7 @@ def time_of(subject: object, target: Target | str = "cpu") -> float:
     if getattr(built, "is_estimate", False):
         return float(built.estimate())
     if hasattr(built, "measure"):
-        return float(built.measure(seconds=_BUDGET_SECONDS).seconds)
+        return float(built.measure(seconds=_BUDGET_SECONDS).best)
     if not callable(subject):
         raise ArgumentError(
             f"Cannot time {subject!r}. Give a kernel, a schedule, a function or a time in seconds."
@@ -55,7 +56,7 @@ def _time_function(function: Callable[[], object]) -> float:
             function()
         return time.perf_counter() - start
 
-    seconds = Measurement(sample(timed, _BUDGET_SECONDS)).seconds
+    seconds = min(sample(timed, _BUDGET_SECONDS))
     time.sleep(_SETTLING_SECONDS)
     return seconds
 
