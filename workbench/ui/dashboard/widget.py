@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,21 @@ _LOG = logging.getLogger("workbench")
 #: Seconds between updates of the plots, and of the saved picture.
 _PLOT_PERIOD, _PICTURE_PERIOD = 0.4, 10.0
 _BUDGETS = {"max_trials": 256, "max_trials_per_task": None, "max_seconds": None}
+
+
+def _keep_warnings_out_of_cells() -> Callable[[], None]:
+    """Until the result is called, do not print a search's warnings: the dashboard shows them.
+
+    With logging not set up, Python prints them from the search's thread into whichever cell ran
+    last. Handlers that the user has added still get them.
+    """
+    printer = logging.lastResort or logging.NullHandler()
+
+    def is_from_elsewhere(record: logging.LogRecord) -> bool:
+        return (record.threadName, record.levelno) != ("workbench-tuner", logging.WARNING)
+
+    printer.addFilter(is_from_elsewhere)
+    return lambda: printer.removeFilter(is_from_elsewhere)
 
 
 class Dashboard(anywidget.AnyWidget):
@@ -155,6 +171,7 @@ class Dashboard(anywidget.AnyWidget):
 
     def _follow(self, run: TuningRun) -> None:
         ended = threading.Event()
+        print_warnings_again = _keep_warnings_out_of_cells()
 
         def take(event: events.Event) -> None:
             with self._lock:
@@ -165,6 +182,7 @@ class Dashboard(anywidget.AnyWidget):
                     # At once and not by the painter: the notebook may be saved as `tune` returns.
                     self._phase = "ended"
                     ended.set()
+                    print_warnings_again()
                     self._paint(with_picture=True)
 
         with self._lock:
@@ -204,7 +222,8 @@ class Dashboard(anywidget.AnyWidget):
 
     def _static_forms(self) -> tuple[str, str]:
         text = f"{self._title()}. {self._status()}"
-        return image(self.picture(), text), text
+        warnings = "".join(f"<div>{escape(each)}</div>" for each in self._tally.notices)
+        return image(self.picture(), text) + warnings, "\n".join([text, *self._tally.notices])
 
     def _title(self) -> str:
         names = list(self._tally.tasks)

@@ -96,6 +96,7 @@ class View {
     this.taskMenu.onchange = () =>
       this.setFocus(this.taskMenu.value === '' ? null : Number(this.taskMenu.value));
     this.message = make('div', { className: 'lwd-message', role: 'status', tabIndex: 0 }, HINT);
+    this.warnings = make('div', { className: 'lwd-warnings', role: 'log', tabIndex: 0 });
     this.hiding = make('style', {}, model.get('_hiding_rule'));
     const panels = Object.entries(PLOTS).map(([name, [title]]) => {
       this.plots[name] = box('plot', box('loading', 'Loading the plots…'));
@@ -109,7 +110,7 @@ class View {
       this.bar,
       box('row', this.action, this.settings.node, this.taskMenu, this.openBest),
       box('grid', ...panels),
-      this.message
+      box('row', this.message, this.warnings)
     );
     // Keys typed into a field are not for the notebook's shortcuts.
     this.root.dataset.lmSuppressShortcuts = 'true';
@@ -185,7 +186,8 @@ class View {
     }
     if (this.taskMenu.value !== String(this.focus ?? '')) this.taskMenu.value = this.focus ?? '';
     const notices = search.notices.join('\n');
-    if (notices && notices !== this.notices) this.say((this.notices = notices), true);
+    this.warnings.hidden = !notices;
+    if (notices !== this.warnings.textContent) this.warnings.textContent = notices;
   }
 
   async draw() {

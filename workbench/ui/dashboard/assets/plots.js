@@ -125,11 +125,12 @@ function predictionPlot(scene) {
   const predicted = trial => trial.predicted;
   const correlation = rankCorrelation(trials);
   const shown = thinned(trials, predicted, trial => Math.log(trial.value), MOST_MARKERS / 2);
+  const corner = { xref: 'paper', yref: 'paper', x: 1, y: 0, showarrow: false, opacity: 0.7 };
   const title = { text: '← faster · predicted · slower →', font: { size: 11 }, standoff: 8 };
   return {
     data: byOrigin(scene, shown, predicted),
-    note: correlation === null ? '' : `rank correlation ${correlation.toFixed(2)}`,
     layout: {
+      annotations: correlation === null ? [] : [{ ...corner, text: `rank correlation ${correlation.toFixed(2)}` }],
       xaxis: axis({ title, showgrid: false, fixedrange: true }),
       yaxis: timeAxis(scene, trials.map(trial => trial.value)),
       margin: { l: 60, r: 10, t: 8, b: 52 }

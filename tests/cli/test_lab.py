@@ -1,0 +1,81 @@
+import os
+
+import pytest
+
+import workbench as wb
+from workbench.cli import lab, main
+
+
+@pytest.fixture
+def originals(tmp_path, monkeypatch):
+    folder = tmp_path / "originals"
+    folder.mkdir()
+    for name in ("a", "b"):
+        (folder / f"{name}.ipynb").write_text("first")
+    monkeypatch.setattr(lab, "lessons_folder", lambda: folder)
+    return folder
+
+
+def test_copy_only_gives_the_real_lessons(tmp_path, capsys):
+    assert main(["lab", str(tmp_path / "new" / "work"), "--copy-only"]) == 0
+    tour = tmp_path / "new" / "work" / lab.TOUR
+    assert tour.read_bytes() == (lab.lessons_folder() / lab.TOUR).read_bytes()
+    assert str(tour.parent) in capsys.readouterr().out
+
+
+def test_an_upgrade_renews_untouched_lessons_and_keeps_edited_ones(originals, tmp_path):
+    work = tmp_path / "work"
+    assert lab.copy_lessons(work) == ["a.ipynb", "b.ipynb"]
+    assert lab.copy_lessons(work) == []
+    (work / "a.ipynb").write_text("mine")
+    for name in "abc":
+        (originals / f"{name}.ipynb").write_text("second")
+    assert lab.copy_lessons(work) == ["b.ipynb", "c.ipynb"]
+    assert [(work / f"{name}.ipynb").read_text() for name in "ab"] == ["mine", "second"]
+    (work / "a.ipynb").unlink()
+    assert lab.copy_lessons(work) == ["a.ipynb"]
+
+
+FIRST = "a7937b64b8caa58f03721bb6bacf5c78cb235febe0e70b1b84cd99541461a08e"
+
+
+@pytest.mark.parametrize(
+    ("ledger", "expected"),
+    [
+        (f'{{"version": 1, "files": {{"a.ipynb": "{FIRST}"}}}}', "second"),
+        (f'{{"version": 2, "files": {{"a.ipynb": "{FIRST}"}}}}', "first"),
+        ("[]", "first"),
+        ("not json", "first"),
+    ],
+)
+def test_only_a_ledger_that_can_be_read_allows_replacing(originals, tmp_path, ledger, expected):
+    (originals / "a.ipynb").write_text("second")
+    (tmp_path / "a.ipynb").write_text("first")
+    (tmp_path / ".lessons.json").write_text(ledger)
+    lab.copy_lessons(tmp_path)
+    assert (tmp_path / "a.ipynb").read_text() == expected
+
+
+def test_a_folder_that_is_a_file_is_named(tmp_path):
+    (tmp_path / "taken").write_text("")
+    with pytest.raises(wb.Error, match="Cannot copy the lessons to .*taken"):
+        lab.copy_lessons(tmp_path / "taken")
+
+
+@pytest.mark.parametrize("folder", [[], ["course"]])
+def test_lab_becomes_jupyterlab_on_the_tour(tmp_path, monkeypatch, folder):
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "execv", lambda _, command: started.extend(command))
+    main(["lab", "--no-browser", "--port", "9", *folder, "--", "--ip=127.0.0.1"])
+    place = tmp_path.resolve() / (folder or [lab.DEFAULT_FOLDER])[0]
+    assert (place / lab.TOUR).exists()
+    assert started[1:] == [
+        "-m",
+        "jupyterlab",
+        f"--ServerApp.root_dir={place}",
+        "--LabApp.default_url=/lab/tree/01-tour.ipynb",
+        "--ip=127.0.0.1",
+        "--no-browser",
+        "--port=9",
+    ]
