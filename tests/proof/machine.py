@@ -18,7 +18,7 @@ import workbench as wb
 from tests.proof.kernels import RandomKernel
 from tests.proof.steps import draw_arguments, draw_primitive
 from tests.support import run_as_python
-from workbench.ir.tree import all_loops, block_sites, map_blocks
+from workbench.ir.tree import block_sites, map_blocks
 
 STEPS_PER_BUILD = 15
 STEPS_PER_KERNEL = 30
@@ -49,13 +49,7 @@ class Case:
                 self.source = repr(self.module.script())
 
     def check_numbers(self, sch, check_bounds):
-        is_gpu = any(loop.thread for loop in all_loops(sch.mod.kernels[0]))
-        try:
-            run = wb.build(sch, "emulator" if is_gpu else "cpu", check_bounds=check_bounds)
-        except wb.BuildError:
-            if is_gpu:
-                return  # A GPU's limits are known only with the target.
-            raise
+        run = wb.build(sch, "cpu", check_bounds=check_bounds)
         # With two sets, what an earlier run left in memory cannot pass for a result.
         for inputs, expected in zip(self.inputs, self.expected, strict=True):
             arrays = [array.copy() for array in inputs]

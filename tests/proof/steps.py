@@ -24,6 +24,7 @@ WEIGHTS = {
     "set_scope": 0.2,
     "add_unit_loop": 0.3,
     "unannotate": 0.2,
+    # A CPU does not build a bound loop.
     "bind": 0,
     # These three are always refused.
     "unsafe_set_dtype": 0.01,

@@ -80,6 +80,8 @@ CASES = [
     (matmul(5, 6, 7), "split('k', [None, 3]); reorder('k_1', 'k_0', 'j')"),
     (matmul(10, 8, 8), "split('i', [None, 4]); split('k', [None, 4]); rfactor('k_1', 0)"),
     (row_sum(4, 6), "fuse('i', 'k'); split('i_k_fused', [None, 6]); parallel('i_k_fused_0')"),
+    (matmul(5, 6, 7), "fuse('j', 'k'); cache_write('C', 0); reverse_compute_at('C_local', 'i')"),
+    (DENSE, "decompose_reduction('C', 'i'); split('j', [None, 4]); compute_at('C_init', 'j_0')"),
     (in_place(0), "reorder('j', 'i'); parallel('j')"),
     (in_place(0), "vectorize('j')"),
     (in_place(1), "parallel('j')"),

@@ -20,7 +20,7 @@ from workbench.analysis.accesses import (
     without_unit_loops,
     writers,
 )
-from workbench.analysis.last_writes import repeating_loops, sources
+from workbench.analysis.last_writes import sources
 from workbench.analysis.presburger import Point, UndecidedError
 from workbench.analysis.regions import covers
 from workbench.ir.dtypes import boolean
@@ -31,6 +31,8 @@ from workbench.ir.plain import has_separate_reduction
 from workbench.ir.program import Block, IteratorKind, Kernel
 from workbench.ir.solve import determined
 from workbench.ir.tree import Site, site_of
+
+TOO_INTRICATE = "too intricate to follow"
 
 
 @dataclass(frozen=True)
@@ -144,13 +146,36 @@ def is_pipeline_stage(kernel: Kernel, name: str) -> bool:
     )
 
 
+def _is_init_stage(kernel: Kernel, name: str) -> bool:
+    """Whether the block starts just the elements that one later block accumulates, each once."""
+    block = next(each for each in kernel.blocks if each.name == name)
+    blocks = writers(kernel, block.buffer)
+    if len(blocks) != 2 or blocks[0] is not block or block.init is not None:
+        return False
+    init, update = (site_of(kernel, each) for each in blocks)
+    if update.node.init is not None or update.node.accumulation is None or not _defines(init):
+        return False
+    first, later = accesses(block)[-1], accesses(update.node)[-1]
+    depth = init.shared_depth(update)
+    decided = determined(later.indices, facts=later.guards)
+    reads = [use for use in uses(kernel)[block.buffer] if use.access.role is Role.READ]
+    return (
+        all(v in decided or v.extent == 1 for v in init.variables[:depth])
+        and covers(first, init.variables[depth:], later)
+        and covers(later, update.variables[depth:], first)
+        and inputs_are_final(kernel, block)
+        and all(_sees_final(kernel, read) for read in reads)
+    )
+
+
 def move_hazard(before: Kernel, after: Kernel, block: Block) -> Hazard | None:
     """Why `after`, which differs from `before` only in where `block` runs, may be wrong.
 
     `after` may hold several copies of the block, under one name.
     """
-    if is_pipeline_stage(before, block.name) and is_pipeline_stage(after, block.name):
-        return None
+    for is_stage in (is_pipeline_stage, _is_init_stage):
+        if is_stage(before, block.name) and is_stage(after, block.name):
+            return None
     for buffer in dict.fromkeys((*block.reads, block.buffer)):
         if writers(before, buffer) and (hazard := flow_hazard(before, after, buffer, block.name)):
             return hazard
@@ -167,9 +192,7 @@ def flow_hazard(before: Kernel, after: Kernel, buffer: Buffer, moved: str) -> Ha
     try:
         return presburger.decide(lambda: _compare_flows(before, after, buffer, moved))
     except UndecidedError:
-        return Hazard(
-            f"the accesses to {buffer.name} are too intricate to follow", is_certain=False
-        )
+        return Hazard(f"the accesses to {buffer.name} are {TOO_INTRICATE}", is_certain=False)
 
 
 def _steady_writers(kernel: Kernel, buffer: Buffer) -> set[str]:

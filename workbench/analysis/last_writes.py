@@ -27,7 +27,7 @@ class _Event(NamedTuple):
     clock: tuple[Var | int, ...]
 
 
-def repeating_loops(site: Site[Block]) -> list[Var]:
+def _repeating_loops(site: Site[Block]) -> list[Var]:
     """The loops in several iterations of which a block may run at one point of its iterators."""
     decided = determined(site.node.bindings, facts=site.node.guards)
     return [v for v in site.variables if v.extent > 1 and v not in decided]
@@ -49,7 +49,20 @@ def sources(kernel: Kernel, buffer: Buffer, reader: str | None, steady: Collecti
     ]
     if reader is not None and not any(u.access.reads and u.block.name == reader for u in group):
         return None
-    return _sources(buffer, tuple(_event(use, group, steady) for use in group), reader)
+    found = _remembered(buffer, tuple(_event(use, group, steady) for use in group), reader)
+    presburger.renew_budget()
+    if found is None:
+        raise UndecidedError(f"the writes to {buffer.name} are too intricate")
+    return found
+
+
+@lru_cache(maxsize=1 << 9)
+def _remembered(buffer: Buffer, events: tuple[_Event, ...], reader: str | None) -> Any:
+    # Giving up takes longest, and a search for a legal place asks about one kernel many times.
+    try:
+        return presburger.decide(lambda: _sources(buffer, events, reader))
+    except UndecidedError:
+        return None
 
 
 def _event(use: Use, group: Sequence[Use], steady: Collection[str]) -> _Event:
@@ -64,7 +77,7 @@ def _event(use: Use, group: Sequence[Use], steady: Collection[str]) -> _Event:
             clock.append(variables[depth])
     bindings = tuple(map(without_unit_loops, use.block.bindings))
     if use.access.writes and use.block.name not in steady:
-        bindings += tuple(map(Index.of, repeating_loops(use.site)))
+        bindings += tuple(map(Index.of, _repeating_loops(use.site)))
     moving = tuple(variable for variable in variables if variable.extent > 1)
     return _Event(use.block.name, use.access, bindings, moving, tuple(clock))
 
@@ -86,7 +99,6 @@ def _named(point: Point, event: _Event) -> tuple[list[str], list[str]]:
     return names, [f"{name} = {text}" for name, text in zip(names, texts, strict=True)]
 
 
-@lru_cache(maxsize=1 << 9)
 def _sources(buffer: Buffer, events: tuple[_Event, ...], reader: str | None) -> Any:
     make_map = presburger.make_map
     element = [f"e{axis}" for axis in range(len(buffer.shape))]

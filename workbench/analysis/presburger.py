@@ -18,7 +18,7 @@ from workbench.ir.index import Atom, Div, Index, Opaque, Var
 T = TypeVar("T")
 
 #: isl gives up after this many steps, which keeps a refusal quick and repeatable.
-MAX_OPERATIONS = 1_000_000
+MAX_OPERATIONS = 250_000
 
 _lock = threading.RLock()
 
@@ -51,13 +51,21 @@ def decide(question: Callable[[], T]) -> T:
             raise UndecidedError(str(error)) from None
 
 
+def renew_budget() -> None:
+    """Start the count of steps again, so that an answer never depends on what was cached."""
+    _context().reset_operations()
+
+
 def make_set(names: Sequence[str], constraints: Iterable[str]) -> Any:
     text = f"{{ [{', '.join(names)}] : {conjunction(constraints)} }}"
     return _isl().Set.read_from_str(_context(), text)
 
 
 def make_map(source: str, target: str, constraints: Iterable[str]) -> Any:
-    return _read_map(f"{{ {source} -> {target} : {conjunction(constraints)} }}")
+    renew_budget()
+    found = _read_map(f"{{ {source} -> {target} : {conjunction(constraints)} }}")
+    renew_budget()
+    return found
 
 
 @lru_cache(maxsize=1 << 11)

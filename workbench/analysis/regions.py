@@ -62,12 +62,24 @@ def reaching(write: Access, inner: Collection[Var], element: Sequence[Index]) ->
     if write.condition != TRUE or not write.is_certain:
         return None
     used = frozenset().union(*(index.variables for index in write.indices))
-    point = invert(write.indices, element, [v for v in inner if v in used], write.guards)
+    unknowns = [v for v in inner if v in used]
+    point = invert(write.indices, element, unknowns, write.guards)
+    if len(point) < len(unknowns):
+        # Of the iterations that share a quotient, as in a loop fused with a reduction, the first.
+        terms = [atom for index in write.indices for atom, _ in index.terms]
+        firsts = [
+            atom.inner % atom.divisor
+            for atom in terms
+            if isinstance(atom, Div) and any(v not in point and v in inner for v in atom.variables)
+        ]
+        if firsts:
+            wanted = [*element, *[ZERO] * len(firsts)]
+            point = invert([*write.indices, *firsts], wanted, unknowns, write.guards)
     guards = [guard for variable, value in point.items() for guard in within(value, variable)]
     # Any point will do for a loop that the element does not decide.
     point |= {v: Index.of(v.start) for v in inner if v not in point}
-    for index, wanted in zip(write.indices, element, strict=True):
-        guards += equal(index.substitute(point), wanted)
+    for index, position in zip(write.indices, element, strict=True):
+        guards += equal(index.substitute(point), position)
     return tidy([*guards, *(guard.substitute(point) for guard in write.guards)])
 
 

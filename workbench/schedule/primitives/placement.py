@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.analysis.accesses import Role, Use, accesses, accesses_under, uses
-from workbench.analysis.dataflow import move_hazard
-from workbench.analysis.regions import Span, bounding_box
+from workbench.analysis.accesses import Role, Use, accesses, accesses_under, uses, writers
+from workbench.analysis.dataflow import TOO_INTRICATE, move_hazard
+from workbench.analysis.regions import Span, bounding_box, covers
 from workbench.ir.guards import Guards, equal, proves, tidy
 from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, IteratorKind, Kernel, Loop, Statement, blocks_in
@@ -19,7 +19,7 @@ from workbench.ir.solve import invert
 from workbench.ir.tree import Site, all_loops, nest, site_of, sites, splice
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Elsewhere, Location, unique_name
-from workbench.schedule.primitive import Rewrite, is_accepted, primitive
+from workbench.schedule.primitive import Rewrite, checked, primitive
 from workbench.schedule.primitives.inlining import compute_inline
 from workbench.schedule.support import box_loops, exact_guards
 
@@ -28,7 +28,16 @@ Move = Callable[[Kernel, Block, Loop, bool, int], Rewrite]
 
 def possible_loops(kernel: Kernel, block: Block, move: Move) -> list[Loop]:
     """The loops at which a move would be accepted."""
-    return [loop for loop in all_loops(kernel) if is_accepted(move, kernel, block, loop, False, -1)]
+    found = []
+    for loop in all_loops(kernel):
+        try:
+            checked(move(kernel, block, loop, False, -1))
+            found.append(loop)
+        except ScheduleError as error:
+            # Giving up is slow, and the loops that follow are no simpler.
+            if TOO_INTRICATE in error.reason:
+                break
+    return found
 
 
 def _explained(
@@ -60,6 +69,8 @@ def _suggester(move: Move) -> Callable[[Kernel, Block], dict[str, Any]]:
                 return {"loop": loop}
             except ScheduleError as error:
                 problem = error
+                if TOO_INTRICATE in error.reason:
+                    break
         raise problem
 
     return suggest
@@ -208,9 +219,19 @@ def _compute_at(kernel: Kernel, block: Block, loop: Loop, keep_unit: bool, index
     reads = [use for use in all_uses if use.access.reads and use.site.is_under(at)]
     if not reads:
         raise ScheduleError(f"nothing under {loop.name} reads {block.buffer.name}")
+    old = site_of(kernel, block)
+    for use in reads:
+        if use.access.role is Role.UPDATE and use.block.init is None:
+            reducing = use.block.loops_of(use.block.iterators_of(IteratorKind.REDUCE))
+            spatial = use.block.loops_of(use.block.iterators_of(IteratorKind.SPATIAL))
+            entered = (*at.variables, loop.var)[old.shared_depth(site_of(kernel, use.block)) :]
+            if resets := [v.name for v in entered if v in reducing - spatial and v.extent > 1]:
+                raise ScheduleError(
+                    f"{resets[0]} is a reduction loop of {use.block.name}, so {block.name} would "
+                    "overwrite partial results"
+                )
     standing = _standing_loops(at, block.buffer.scope)
     box = bounding_box([use.access for use in reads], standing)
-    old = site_of(kernel, block)
     loops, values, element = _loops_for(kernel, old, at, block.indices, box, keep_unit)
     guards = list(_needed_guards(reads, standing, element))
     if any(form.is_affine and not (form - form.constant).as_var for form in block.indices):
@@ -245,6 +266,15 @@ def _reverse_compute_at(
     write = accesses(producer)[-1]
     if producer.init is not None:
         write = next(access for access in accesses(producer) if access.role is Role.INIT)
+    for writer in writers(rest, producer.buffer):
+        later = site_of(rest, writer)
+        is_pending = at.path < later.path and site_of(kernel, writer).path < old.path
+        if is_pending and not later.is_under(at):
+            if covers(accesses(writer)[-1], later.variables[later.shared_depth(site) :], write):
+                raise ScheduleError(
+                    f"{writer.name} writes {writer.buffer.name} again after {loop.name}, so "
+                    f"{block.name} would read partial results"
+                )
     # A point of the block runs with the last element that it needs.
     same = {iterator: Index.of(iterator) for iterator in block.iterators}
     needs = [
