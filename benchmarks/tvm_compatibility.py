@@ -1,9 +1,9 @@
 """Check TVMScript and MetaSchedule's traces against the apache-tvm package.
 
-    python benchmarks/tvm_compatibility.py [--seeds 1] [--only matmul] [--verbose]
+    python benchmarks/tvm_compatibility.py [--seeds 1] [--target cuda] [--only matmul] [--verbose]
 
 For each operator of TVM's `te_workload`, at a small size, this parses what TVM prints and compares
-our numbers with TVM's. It then takes each schedule of the operator's CPU design space, before and
+our numbers with TVM's. It then takes each schedule of the operator's design space, before and
 after postprocessing, parses the scheduled text, replays the trace, and compares the numbers of both
 and the loops of the two.
 """
@@ -42,7 +42,15 @@ SIZES = {
     "softmax_mn": (8, 32),
 }
 COLUMNS = ("operator", "plain", "schedules", "text right", "replayed", "replay right", "same loops")
-TARGET = {"kind": "llvm", "num-cores": 2}
+TARGETS = {
+    "cpu": {"kind": "llvm", "num-cores": 2},
+    "cuda": {
+        "kind": "cuda",
+        "arch": "sm_80",
+        "max_threads_per_block": 1024,
+        "max_shared_memory_per_block": 49152,
+    },
+}
 
 
 def expected_results(module, kernel):
@@ -54,9 +62,10 @@ def expected_results(module, kernel):
     return arrays, [tensor.numpy() for tensor in tensors]
 
 
-def is_right(program, arrays, expected):
+def is_right(program, arrays, expected, target="cpu"):
     actual = [array.copy() for array in arrays]
-    wb.build(program, check_bounds=True)(*actual)
+    # TVM's GPU schedules leave cooperative fetching to its lowering, so they run as plain loops.
+    wb.build(program, "cpu" if target == "cpu" else "reference", check_bounds=True)(*actual)
     pairs = zip(actual, expected, strict=True)
     return all(np.allclose(got, wanted, rtol=1e-3, atol=1e-4) for got, wanted in pairs)
 
@@ -73,11 +82,11 @@ def loop_structure(module):
     ]
 
 
-def design_space(module, seed):
+def design_space(module, target, seed):
     """TVM's schedules for a module, each before and after its postprocessors."""
     context = meta_schedule.TuneContext(
         mod=module,
-        target=tvm.target.Target(TARGET),
+        target=tvm.target.Target(TARGETS[target]),
         space_generator="post-order-apply",
         task_name="check",
         rand_state=seed,
@@ -96,22 +105,22 @@ def design_space(module, seed):
             yield schedule.mod.script(), str(schedule.trace)
 
 
-def check_operator(name, seeds, report):
+def check_operator(name, target, seeds, report):
     tensors = getattr(te_workload, name.partition(":")[0])(*SIZES[name])
     module = tvm.IRModule({"main": te.create_prim_func(tensors)})
     plain = wb.parse(module.script())
     arrays, expected = expected_results(module, plain.kernels[0])
     counts = Counter(plain=int(is_right(plain, arrays, expected)))
     for seed in range(1, seeds + 1):
-        for text, trace in design_space(module, seed):
+        for text, trace in design_space(module, target, seed):
             counts["schedules"] += 1
             try:
                 theirs = wb.parse(text)
-                counts["text right"] += is_right(theirs, arrays, expected)
+                counts["text right"] += is_right(theirs, arrays, expected, target)
                 ours = wb.Schedule(plain)
                 wb.Trace.from_python(trace).apply_to_schedule(ours)
                 counts["replayed"] += 1
-                counts["replay right"] += is_right(ours, arrays, expected)
+                counts["replay right"] += is_right(ours, arrays, expected, target)
             except wb.Error as error:
                 report(f"{name}: {error}", text, trace)
                 continue
@@ -125,6 +134,7 @@ def check_operator(name, seeds, report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=1, help="design spaces for each operator")
+    parser.add_argument("--target", default="cpu", choices=TARGETS, help="whose design space")
     parser.add_argument("--only", nargs="*", default=list(SIZES), choices=SIZES, metavar="NAME")
     parser.add_argument("--verbose", action="count", default=0, help="twice: with text and trace")
     options = parser.parse_args()
@@ -140,7 +150,7 @@ def main():
     total = Counter()
     for name in options.only:
         try:
-            counts = check_operator(name, options.seeds, report)
+            counts = check_operator(name, options.target, options.seeds, report)
         except RuntimeError as error:
             print(f"{name:26} TVM {tvm.__version__} fails on it: {str(error).splitlines()[0]}")
             continue

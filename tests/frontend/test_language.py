@@ -29,6 +29,9 @@ BODIES = [
     "for i in range(5, 0, -2):\n B[i - 1] = B[i] + A[i]",
     "for i in reversed(range(1, 6)):\n for j in range(i, 6, 2):\n  M[i - 1, j] += M[i, j]",
     "for i in range(-2, 4):\n B[i + 2] = i",
+    "for i in range(3):\n for j in range(i * i, 5 if i % 2 else 6):\n  B[i] += A[j]",
+    "for i in range(6):\n I[i] = 2**i + (-1) ** i\nreturn",
+    "for inf in range(6):\n nan = A[inf]\n B[inf] = max(nan, -math.inf)\n D[inf] = math.nan",
     "for i in range(3, 3):\n B[i] = 0",
     "for i, j in grid(6, 6):\n if i == j:\n  M[i, j] = 1\n elif i < j:\n  M[i][j] = 2",
     "for i in range(6):\n if A[i] > 0:\n  A[i] = -1\n  B[i] = 3\n else:\n  A[i] = 1",
@@ -44,10 +47,10 @@ BODIES = [
     "for i in range(6):\n B[U[i] % 6] += A[I[i] % 6]",
     "for i in range(A.shape[0]):\n j = len(A) - 1 - i\n B[j] = np.tanh(A[i]) + math.erf(A[i])",
     "for i in range(6):\n I[i] = i32(A[i] * 9) + math.floor(A[i] * 9) + (A[i] > 0)",
-    "for i in range(6):\n B[i] = wb.max(A[i], 0, M[i, 0]) + np.minimum(A[i], 0) + wb.rsqrt(abs(A[i]) + 1)",
+    "for i in range(6):\n B[i] = wb.max(A[i], 0, i) + np.minimum(A[i], 0) + wb.rsqrt(i + 1)",
     "for i in range(6):\n B[i] = abs(A[i]) ** f32(2) + abs(A[i]) ** 1.5 + 2 ** -1 + math.pi",
     "for _ in range(2):\n for _ in range(3):\n  I[0] += 1",
-    "S: f32[()]\nS[()] = 0\nfor i in range(6):\n S[()] += A[i]\nB[0] = S[()]",
+    "S: f32[()]\nS[...] = 0\nfor i in range(6):\n S[()] += A[i]\nB[0] = S[()]",
 ]
 
 
@@ -117,6 +120,7 @@ CLEAN = "@wb.kernel\ndef k(A: f32[4]):\n    for i in range(4):\n        A[i] = 1
         f"%%time\nimport workbench as wb\n{CLEAN}k(np.zeros(4))\n",
         "N: int = 2 * 2\nSHAPE = (N,)\n" + CLEAN.replace("[4]", "[SHAPE]").replace("4", "N"),
         "import numpy as xp\nfrom math import exp as e\n" + CLEAN.replace("1.0", "e(xp.sin(0.0))"),
+        CLEAN.replace("\n", "\n    "),
         CLEAN.encode("utf-16"),
         ("# café\n" + CLEAN).encode("latin-1"),
     ],

@@ -53,10 +53,11 @@ def frozen(value: Any) -> Any:
     """A captured value in a form that cannot change later, and that pickles."""
     if isinstance(value, ModuleType) and value.__name__ in LIBRARIES.values():
         return Imported(value.__name__)
-    if isinstance(value, BuiltinFunctionType) and getattr(math, value.__name__, None) is value:
-        return Imported("math", value.__name__)
-    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
-        return Imported("numpy", value.__name__)
+    if isinstance(value, BuiltinFunctionType | np.ufunc):
+        own_name = value.__name__
+        for library in (math, np):
+            if vars(library).get(own_name) is value:
+                return Imported(library.__name__, own_name)
     for name, function in FUNCTIONS.items() if callable(value) else ():
         if function is value:
             return Imported("workbench", name)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.frontend.expressions import ExpressionParser
 from workbench.ir.dtypes import boolean
-from workbench.ir.expr import Buffer, Call, Const
+from workbench.ir.expr import Buffer, Call, Const, index_value, loads
 from workbench.ir.index import Index, Opaque, Var
 from workbench.ir.program import Annotations
 
@@ -72,7 +72,7 @@ def string(parser: ExpressionParser, node: ast.expr) -> str:
     return node.value
 
 
-def annotations(parser: ExpressionParser, node: ast.expr | None) -> Annotations:
+def notes(parser: ExpressionParser, node: ast.expr | None) -> Annotations:
     if node is None:
         return ()
     if not isinstance(node, ast.Dict) or None in node.keys:
@@ -131,11 +131,11 @@ def loop_range(
         raise parser.error(node, "the step of a range must be a constant other than 0")
     starts, stops = _limits(start, "max"), _limits(stop, "min")
     is_plain = step == 1 and not backwards
-    if not all(bound.is_affine for bound in ([*starts, *stops] if is_plain else [start, stop])):
+    if any(loads(index_value(bound)) for bound in arguments):
         raise parser.error(
             node,
-            "loop bounds must be sums of outer loop variables and constants; loop to the greatest "
-            "bound and test inside, as in `if j < count[i]:`",
+            "loop bounds can use outer loop variables and constants, but not data; loop to the "
+            "greatest bound and test inside, as in `if j < count[i]:`",
         )
     if is_plain:
         variable = Var(name, max(stop.high - start.low, 0), start.low)

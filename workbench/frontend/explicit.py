@@ -113,6 +113,6 @@ def explicit_block(parser: ExpressionParser, node: ast.With, outer: Guards) -> B
         if any(index.variables & {*reduced} for index in target.indices):
             raise parser.error(node, "a `reduce` iterator cannot choose the element; use `spatial`")
         block = replace(block, init=init[1], reduced=tuple(reduced))
-    notes = declarations.annotations(parser, options.get("annotations"))
+    notes = declarations.notes(parser, options.get("annotations"))
     block = replace(block, domain=domain, condition=condition, annotations=notes)
     return block.bound(bindings.values(), (*outer, *guards))

@@ -250,6 +250,8 @@ class ExpressionParser:
                 f"{name} is not a buffer of this kernel; make it an argument, "
                 f"or declare a temporary, as in `{name if name.isidentifier() else 'T'}: f32[8]`",
             )
+        if not view.shape and [getattr(part, "value", None) for part in parts] == [...]:
+            parts = []
         indices = [self.index(part) for part in parts]
         if len(indices) != len(view.shape):
             reason = f"{ast.unparse(base)} takes {len(view.shape)} indices, not {len(indices)}"

@@ -12,6 +12,7 @@ MAX_CHARACTERS = 4_000_000
 #: The deepest syntax tree. A sum of n terms is n deep.
 MAX_NESTING = 200
 _WRAPPING = re.compile(r" *```\w* *|(%%?[a-z]+|!pip)( .*)?")
+_DEFINITION = re.compile(r"( +)(def|class) ")
 
 
 class Source:
@@ -30,6 +31,10 @@ class Source:
         # Markdown's fences and a notebook's magics come along when people copy code.
         self.lines = ["" if _WRAPPING.fullmatch(line) else line for line in self.lines]
         code = [line for line in self.lines if line.strip() and not line.lstrip().startswith("#")]
+        if len(code) > 1 and re.match(" *@", code[0]) and (indented := _DEFINITION.match(code[1])):
+            # A selection often starts at the first word, and so leaves out one line's indent.
+            first = self.lines.index(code[0])
+            self.lines[first] = code[0] = indented[1] + code[0].lstrip()
         # Text that is indented as a whole parses as the body of an `if`, which keeps its columns.
         self._shift = int(bool(code) and code[0].startswith(" "))
         self.body = self._parse("if 1:\n" * self._shift + "\n".join(self.lines) + "\n")

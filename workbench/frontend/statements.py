@@ -37,6 +37,8 @@ from workbench.ir.tree import fresh_name, map_blocks
 
 LOOP_KINDS = {"range": LoopKind.SERIAL} | {kind.value: kind for kind in LoopKind}
 THREADS = r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread"
+#: The printer writes these constants bare, so no buffer or loop may go by their names.
+RESERVED = ("inf", "nan")
 ADVICE = {
     ast.While: "`while` is not supported; write `for step in range(limit):` with an `if` inside",
     ast.Break: "`break` is not supported; keep a flag in a local and test it with `if`",
@@ -94,7 +96,7 @@ class FunctionParser(ExpressionParser):
         self.first_assignments: dict[Buffer, tuple[ast.AST, Sequence[ast.stmt], Value]] = {}
         self.loops: list[Var] = []
         self.conditions: list[Expr] = []
-        self.taken: set[str] = set()
+        self.taken: set[str] = {*RESERVED}
         self.origins: dict[int, ast.AST] = {}
         #: The statements being read, and those of the innermost loop.
         self.current: Sequence[ast.stmt] = ()
@@ -130,7 +132,7 @@ class FunctionParser(ExpressionParser):
                 name = (
                     declarations.string(self, options["name"]) if "name" in options else node.name
                 )
-                notes = declarations.annotations(self, options.get("annotations"))
+                notes = declarations.notes(self, options.get("annotations"))
                 kernel = replace(kernel, name=name, annotations=notes)
         return self.verified(kernel)
 
@@ -143,7 +145,11 @@ class FunctionParser(ExpressionParser):
         given = node.args
         if given.vararg or given.kwarg or given.kwonlyargs or given.defaults:
             raise self.error(node, "a kernel takes only plain arguments, with no defaults")
-        return [*given.posonlyargs, *given.args]
+        arguments = [*given.posonlyargs, *given.args]
+        for each in arguments:
+            if each.arg in RESERVED:
+                raise self.error(each, f"{each.arg} names a number; give this buffer another name")
+        return arguments
 
     def parameters(self, node: ast.FunctionDef) -> tuple[Buffer, ...]:
         params = []
@@ -207,6 +213,8 @@ class FunctionParser(ExpressionParser):
                     block = explicit_block(self, node, guards)
                     self.origins[block.id] = node
                     return [block]
+                case ast.Return(value=None) if not self.loops and node is self.scope[-1]:
+                    return []
                 case ast.Pass() | ast.Expr(value=ast.Constant()):
                     return []
         except TypingError as error:
@@ -243,7 +251,7 @@ class FunctionParser(ExpressionParser):
         if (kind is LoopKind.THREAD) != ("thread" in options):
             raise self.error(over, 'a GPU loop is `thread_binding(32, thread="threadIdx.x")`')
         thread = declarations.string(self, options["thread"]) if "thread" in options else ""
-        notes = declarations.annotations(self, options.get("annotations"))
+        notes = declarations.notes(self, options.get("annotations"))
         return self.nest(node, ranges, backwards, kind, thread, notes)
 
     def nest(
@@ -287,6 +295,8 @@ class FunctionParser(ExpressionParser):
         outer = {variable.name for variable in self.loops}
         if name == "_":
             name = fresh_name(name, outer)
+        elif name in RESERVED:
+            name = fresh_name(name, self.taken | outer)
         elif name in outer or name in self.names:
             raise self.error(target, f"{name} is already in use; give this loop another name")
         self.open_loop(target, name, over, bounds, backwards)

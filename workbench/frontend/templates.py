@@ -33,7 +33,7 @@ def _source_of(value: Any) -> str | None:
     """A captured value as text that `wb.parse` reads, if it has such a form."""
     if isinstance(value, np.generic):
         dtype = find_dtype(value.dtype)
-        return dtype and f"{dtype}({value.item()!r})"
+        return f"{dtype}({value.item()!r})" if dtype else None
     if isinstance(value, tuple):
         items = [_source_of(each) for each in value]
         return None if None in items else f"({''.join(f'{item}, ' for item in items).rstrip()})"

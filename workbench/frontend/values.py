@@ -154,6 +154,17 @@ def _power(base: Value, exponent: Value) -> Value | None:
     return result
 
 
+def _varying_power(base: Value, exponent: Value, dtype: DType) -> Value:
+    """`2 ** n` is a shift, and `(-1) ** n` a sign."""
+    if base.weak and isinstance(base.expr, Const) and value_range(exponent.expr)[0] >= 0:
+        one = Value(const(1, dtype), exponent.weak)
+        if base.expr.value == 2:
+            return binary("shl", one, exponent)
+        if base.expr.value == -1 and dtype.kind == "int":
+            return binary("sub", one, binary("mul", binary("mod", exponent, number(2)), number(2)))
+    raise TypingError("an integer can be raised only to a constant from 0 to 8; cast it to f32")
+
+
 def binary(op: str, first: Value, second: Value) -> Value:
     weak = first.weak and second.weak
     if op == "pow" and (result := _power(first, second)):
@@ -170,7 +181,7 @@ def binary(op: str, first: Value, second: Value) -> Value:
             return Value(call(logic.get(op, op), first.expr, second.expr), weak)
         dtype = i64
     if op == "pow" and not dtype.is_float:
-        raise TypingError("an integer can be raised only to a constant from 0 to 8; cast it to f32")
+        return _varying_power(first, second, dtype)
     if (op == "div" or op in MATH) and not dtype.is_float:
         dtype = f64
     if op in ("bitand", "bitor", "bitxor", "shl", "shr") and dtype.is_float:

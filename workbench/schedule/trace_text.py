@@ -29,12 +29,29 @@ def read_trace(text: str | bytes) -> Trace:
     return Trace(tuple(reader.instructions))
 
 
+def _respelled(name: str, named: dict[str, Any]) -> dict[str, Any]:
+    """TVM prints some first arguments as `block=` or `loop=`, whatever its methods call them."""
+    parameters = list(PRIMITIVES[name].signature.parameters) if name in PRIMITIVES else []
+    first = next(iter(named), "")
+    if parameters and first in ("block", "loop") and not {first, parameters[0]} <= {*named}:
+        if first not in parameters:
+            return {parameters[0] if key == first else key: value for key, value in named.items()}
+    return named
+
+
 def _is_constructor(function: ast.expr) -> bool:
     return "Schedule" in (getattr(function, "attr", ""), getattr(function, "id", ""))
 
 
 class _WithoutTypes(ast.NodeTransformer):
     """Removes what TVM wraps around the numbers and index maps that it prints."""
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        self.generic_visit(node)
+        match node.arg, node.value:
+            case "pad_value", ast.Lambda(body=ast.Tuple(elts=[value])) | ast.Lambda(body=value):
+                node.value = value
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -88,7 +105,7 @@ class _Reader:
         positional = [self.value(each) for each in node.args]
         named = {str(each.arg): self.value(each.value) for each in node.keywords}
         try:
-            arguments = bind_arguments(name, positional, named)
+            arguments = bind_arguments(name, positional, _respelled(name, named))
         except ScheduleError as error:
             close = f"; did you mean {error.alternatives[0]}?" if error.alternatives else ""
             raise self.source.error(node, error.reason + close) from None

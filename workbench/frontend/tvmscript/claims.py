@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from workbench.analysis import presburger
 from workbench.analysis.bounds import overruns
 from workbench.analysis.presburger import Point, UndecidedError
-from workbench.ir.expr import TRUE, loads
+from workbench.ir.expr import TRUE, Expr, loads
 from workbench.ir.guards import Guards, equal, proves, tidy, within
 from workbench.ir.index import Index, Var
-from workbench.ir.plain import init_alone
+from workbench.ir.plain import has_separate_reduction, init_alone
 from workbench.ir.program import Block, IteratorKind, new_id
 from workbench.ir.solve import determined
 
@@ -30,7 +31,7 @@ def as_reduction(init: Block, update: Block, reduced: tuple[Var, ...]) -> Block 
     if update.init is not None or init.init is not None:
         return None
     block = replace(update, init=init.value, reduced=reduced)
-    parts = (*block.indices, *block.domain, init.value)
+    parts: list[Index | Expr] = [*block.indices, *block.domain, init.value]
     is_reduction = (
         block.accumulation is not None
         and all(part.variables.isdisjoint(reduced) for part in parts)
@@ -89,8 +90,12 @@ def _is_true(block: Block, loops: tuple[Var, ...]) -> bool:
     if any(not guard.variables <= bound for guard in block.guards):
         return False
     if any(load.buffer == block.buffer for load in block.loads):
-        # Running twice at one point would change the result.
-        distinct = determined(block.bindings, facts=block.guards)
+        # Running twice at one point would change the result, unless an init starts it afresh.
+        outer: list[Var] = []
+        if block.init is not None and has_separate_reduction(block):
+            reducing = block.loops_of(block.reduced)
+            outer = list(takewhile(lambda x: x not in reducing or x.extent == 1, loops))
+        distinct = determined(block.bindings, outer, block.guards)
         if any(loop.extent > 1 and loop not in distinct for loop in loops):
             return False
     return _covers(block, loops) and not any(each.example for each in overruns(block))

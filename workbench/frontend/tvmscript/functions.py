@@ -11,7 +11,7 @@ from workbench.errors import ParseError
 from workbench.frontend import declarations, values
 from workbench.frontend.captures import captured_by
 from workbench.frontend.source import Source
-from workbench.frontend.statements import read_function, stored_names
+from workbench.frontend.statements import RESERVED, read_function, stored_names
 from workbench.frontend.tvmscript import claims
 from workbench.frontend.tvmscript.buffers import ALLOCATIONS, BufferParser
 from workbench.frontend.tvmscript.scalars import TYPES, ScalarParser, dotted
@@ -262,9 +262,8 @@ class PrimFuncParser(BufferParser):
         return kept
 
     def free_name(self, wanted: str) -> str:
-        name = fresh_name(
-            wanted, self.buffer_names | {x.name for x in (*self.loops, *self.bindings)}
-        )
+        variables = {each.name for each in (*self.loops, *self.bindings)}
+        name = fresh_name(wanted, {*self.buffer_names, *variables, *RESERVED})
         self.taken.add(name)
         return name
 
