@@ -30,6 +30,21 @@ def test_fission_at_one_place_then_merge():
     check(sch, THREE)
 
 
+def test_fission_gives_a_scalar_an_element_for_each_iteration():
+    text = """
+    def norm(A: f32[4, 3, 5], B: f32[4, 3]):
+        for i in range(1, 4):
+            for j in range(3):
+                total = 0.0
+                for k in range(5):
+                    total += A[i, j, k]
+                B[i, j] = total * B[i - 1, j]
+    """
+    sch = schedule(text)
+    sch.parallel(sch.fission("i")[0])
+    check(sch, text, "[3, 3]")
+
+
 def test_fission_refusals():
     sch = schedule(THREE.replace("A[i, j] + 1.0", "C[i - 1, j]"))
     error = refused(sch, "would reverse", "fission", "i")

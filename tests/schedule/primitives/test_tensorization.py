@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,9 @@ import workbench as wb
 from tests.schedule.primitives.kernels import DENSE, refused, schedule
 from tests.support import check
 from workbench.analysis.intrinsics import match_intrinsic
+from workbench.backends.llvm.emit import emit_module
+from workbench.backends.llvm.jit import compile_assembly
+from workbench.lower.pipeline import lower
 
 
 def product(first="u8", shape="32, 8", element="j, k"):
@@ -58,6 +63,18 @@ def test_each_processor_gets_its_instruction(arch, instruction):
     sch = tiled(product())
     sch.tensorize("j_1", "dot_16x4_u8i8i32")
     assert instruction in wb.build(sch, wb.Target("cpu", arch=arch)).source("asm")
+
+
+@pytest.mark.parametrize(
+    ("arch", "feature", "instruction"),
+    [("avx2", "avxvnni", "{vex}\tvpdpbusd"), ("neondot", "i8mm", "usdot")],
+)
+def test_optional_features_are_used(arch, feature, instruction):
+    sch, target = tiled(product()), wb.Target("cpu", arch=arch)
+    sch.tensorize("j_1", "dot_16x4_u8i8i32")
+    processor = replace(target.processor, features=target.processor.features | {feature})
+    text = emit_module(lower(sch.mod["product"], target), processor)
+    assert instruction in compile_assembly(text, processor)
 
 
 def test_a_unit_serves_as_a_block():

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.analysis.accesses import Use
-from workbench.analysis.dependences import fission_conflict
+from workbench.analysis.accesses import Use, uses
+from workbench.analysis.dependences import decided_loops, fission_conflict
+from workbench.analysis.lifetimes import home
+from workbench.ir.expr import Buffer, Load
 from workbench.ir.guards import NEVER
 from workbench.ir.index import Index, Var
 from workbench.ir.plain import has_separate_reduction, without_init
@@ -22,11 +24,52 @@ from workbench.ir.tree import (
     substitute_loops,
 )
 from workbench.schedule.errors import ScheduleError
-from workbench.schedule.nests import renumbered
+from workbench.schedule.nests import fresh_iterators, renumbered
 from workbench.schedule.primitive import Rewrite, primitive
 from workbench.schedule.support import no_more_arguments, require_plain
 
 MAX_PIECES = 64
+#: The most elements that `fission` widens a temporary to.
+MAX_WIDENED = 1 << 26
+
+
+def _widened(kernel: Kernel, buffer: Buffer, loop: Loop) -> Kernel:
+    """The kernel with a copy of a temporary for each iteration of a loop, along a new axis."""
+    wide = replace(buffer, shape=(loop.extent, *buffer.shape), alignments=())
+
+    def change(block: Block) -> Block:
+        if buffer not in (*block.reads, block.buffer):
+            return block
+        same = [
+            v for v, x in block.binding_of.items() if x.as_var == loop.var and v[1:] == loop.var[1:]
+        ]
+        if not same or same[0] in block.reduced:
+            same = fresh_iterators(kernel, [(f"v{loop.name}", loop.extent)], block.iterators)
+            bindings = (Index.of(loop.var) - loop.var.start, *block.bindings)
+            block = replace(block, iterators=(*same, *block.iterators), bindings=bindings)
+        first = Index.of(same[0]) - same[0].start
+        return block.map_accesses(
+            lambda load: Load(wide, (first, *load.indices)) if load.buffer == buffer else load
+        )
+
+    return replace(kernel, body=map_blocks(kernel.body, change))
+
+
+def _with_room(kernel: Kernel, loop: Loop, last: Statement) -> Kernel:
+    """The kernel with each temporary widened that iterations own, but that crosses a cut."""
+    edge, depth = site_of(kernel, blocks_in([last])[-1]), len(site_of(kernel, loop).loops)
+    for position in range(len(kernel.temporaries)):
+        for level in reversed(range(depth, len(edge.loops))):
+            buffer = kernel.temporaries[position]
+            group, shared = uses(kernel)[buffer], edge.loops[level]
+            if (
+                group[0].site.path <= edge.path < group[-1].site.path
+                and any(each.id == shared.id for each in home(kernel, buffer))
+                and shared.var not in decided_loops(group, level, level + 1)
+                and buffer.size < buffer.size * shared.extent <= MAX_WIDENED
+            ):
+                kernel = _widened(kernel, buffer, shared)
+    return kernel
 
 
 def _cut(kernel: Kernel, loop: Loop, last: Statement) -> tuple[Loop, Loop]:
@@ -49,8 +92,8 @@ def _cut(kernel: Kernel, loop: Loop, last: Statement) -> tuple[Loop, Loop]:
                 else str(conflict),
                 shared,
                 conflict=conflict,
-                hint="A value that passes between the two parts needs an element for each "
-                "iteration, and may not flow from the later part to the earlier.",
+                hint="Statements that depend on each other both ways have to stay in one loop. "
+                "Name another place for the cut with `after`.",
             )
 
     def fresh(statement: Statement) -> Statement:
@@ -68,8 +111,9 @@ def fission(kernel: Kernel, loop: Loop, after: Statement | None = None) -> Rewri
     """Give each statement in a loop its own copy of the loop, and give those loops.
 
     With `after`, a block or loop at any depth inside, there is just one cut, behind it. Loops that
-    hold only one inner loop are copied along with it. Legal when no element is used by a later
-    statement and then, in a later iteration, by an earlier one, with one of them writing it.
+    hold only one inner loop are copied along with it. A temporary that each iteration fills for
+    itself gets an axis for the loop. Legal when no other element is used by a later statement and
+    then, in a later iteration, by an earlier one, with one of them writing it.
     """
     cuts: Sequence[Statement] = [] if after is None else [after]
     if after is None:
@@ -84,6 +128,8 @@ def fission(kernel: Kernel, loop: Loop, after: Statement | None = None) -> Rewri
         raise ScheduleError(f"{loop.name} holds only one block", loop, hint=hint)
     loops = []
     for last in cuts:
+        kernel = _with_room(kernel, loop, last)
+        loop = site_of(kernel, loop).node
         first, rest = _cut(kernel, loop, last)
         kernel, loop = splice(kernel, loop, [first, rest]), rest
         loops.append(first)

@@ -140,7 +140,7 @@ def stage_write(kernel: Kernel, block: Block, element: Load, follow: bool = Fals
     if not all(index.is_affine for index in target.indices):
         reason = f"which elements of {block.buffer.name} it writes depends on data"
         raise ScheduleError(reason, block, is_certain=False, hint="cache_write stages them all.")
-    if extra := [v.name for v in element.variables - spatial if v.extent > 1]:
+    if extra := [v.name for v in element.variables - spatial if v.extent > 1 or v in block.reduced]:
         raise ScheduleError(
             f"{extra[0]} is a reduction iterator, so it cannot index a result", block
         )
