@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from workbench.analysis.tensor_cores import TILE
 from workbench.backends.emulator.memory import DEFINED, UNWRITTEN
 from workbench.backends.emulator.threads import Array, HazardError, Mask
 from workbench.backends.emulator.values import Evaluator
 from workbench.ir.expr import Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.fragments import ROW_ALIGNMENT
-from workbench.lower.gpu.nodes import TILE, WARP, Launch, is_fragment
+from workbench.lower.gpu.nodes import WARP, Launch, is_fragment
 
 
 class Tiles:

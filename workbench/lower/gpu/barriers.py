@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from workbench.analysis.tensor_cores import TILE
 from workbench.ir.expr import Buffer
 from workbench.ir.guards import NEVER, Guards
 from workbench.ir.index import Index, Var
 from workbench.lower.gpu.conflicts import Touch, is_surely_one_thread, may_cross
 from workbench.lower.gpu.nodes import (
-    TILE,
     Await,
     Barrier,
     Body,

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from workbench.ir.dtypes import f16, f32, i8, i32
+from workbench.analysis.tensor_cores import ACCUMULATOR, LEFT, RIGHT, TILE, TYPE_PAIRS
 from workbench.ir.expr import TRUE, Buffer, Call, Expr, Load
 from workbench.ir.index import Index, Var
 from workbench.ir.program import Block
 from workbench.lower.gpu.nodes import (
-    TILE,
     FragmentFill,
     FragmentMove,
     FragmentMultiply,
@@ -23,10 +22,7 @@ from workbench.lower.gpu.stages import Stage
 from workbench.lower.gpu.vectors import is_multiple, uniform_guards
 from workbench.lower.storage import Layout
 
-#: The types of the operands and of the total that tensor cores take.
-TYPE_PAIRS = ((f16, f16), (f16, f32), (i8, i32))
 ROW_ALIGNMENT = 16
-_ACCUMULATOR, _LEFT, _RIGHT = "wmma.accumulator", "wmma.matrix_a", "wmma.matrix_b"
 
 
 def _uncast(value: Expr) -> Expr:
@@ -81,7 +77,7 @@ class TileNest:
             return self._multiply()._replace(guards=guards)
         if isinstance(block.value, Load):
             return self._move(block.value)._replace(guards=guards)
-        if block.buffer.scope != _ACCUMULATOR or block.value.variables or block.loads:
+        if block.buffer.scope != ACCUMULATOR or block.value.variables or block.loads:
             self.refuse("it computes with single elements")
         return FragmentFill(self._fragment(block.target)[0], block.value, guards)
 
@@ -89,9 +85,9 @@ class TileNest:
         is_store = is_fragment(source.buffer)
         held, kept = (source, self.block.target) if is_store else (self.block.target, source)
         layout = self.layouts[kept.buffer]
-        if is_private(layout.flat) or (is_store and held.buffer.scope != _ACCUMULATOR):
+        if is_private(layout.flat) or (is_store and held.buffer.scope != ACCUMULATOR):
             self.refuse("only shared and global memory can be loaded, and only totals stored")
-        if held.dtype not in [pair[held.buffer.scope == _ACCUMULATOR] for pair in TYPE_PAIRS]:
+        if held.dtype not in [pair[held.buffer.scope == ACCUMULATOR] for pair in TYPE_PAIRS]:
             self.refuse(f"{held.buffer.scope} cannot hold {held.dtype}")
         fragment, row, column = self._fragment(held)
         address = layout.address(self._indices(kept))
@@ -108,18 +104,14 @@ class TileNest:
         op, product = self.block.accumulation
         factors = product.args if isinstance(product, Call) and product.op == "mul" else ()
         operands = {x.buffer.scope: x for x in map(_uncast, factors) if isinstance(x, Load)}
-        if (
-            op != "add"
-            or set(operands) != {_LEFT, _RIGHT}
-            or self.block.buffer.scope != _ACCUMULATOR
-        ):
-            self.refuse(f"it does not add the product of a {_LEFT} and a {_RIGHT} to a total")
+        if op != "add" or set(operands) != {LEFT, RIGHT} or self.block.buffer.scope != ACCUMULATOR:
+            self.refuse(f"it does not add the product of a {LEFT} and a {RIGHT} to a total")
         types = {(operand.dtype, product.dtype) for operand in operands.values()}
         if len(types) > 1 or not types <= set(TYPE_PAIRS):
             self.refuse("tensor cores multiply only f16 into f16 or f32, and i8 into i32")
         total, row, column = self._fragment(self.block.target)
-        left, *left_loops = self._fragment(operands[_LEFT])
-        right, *right_loops = self._fragment(operands[_RIGHT])
+        left, *left_loops = self._fragment(operands[LEFT])
+        right, *right_loops = self._fragment(operands[RIGHT])
         (depth,) = set(self.loops) - {row, column}
         if set(left_loops) != {row, depth} or set(right_loops) != {depth, column}:
             self.refuse("its indices are not those of a matrix product")

@@ -16,8 +16,6 @@ from workbench.ir.index import Var
 from workbench.lower.nodes import Check, Store
 
 WARP = 32
-#: The rows, columns and depth of a tensor-core tile.
-TILE = 16
 
 
 class Serial(NamedTuple):

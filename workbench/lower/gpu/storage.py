@@ -8,12 +8,13 @@ from dataclasses import replace
 from workbench.analysis.accesses import Access, accesses, uses, writers
 from workbench.analysis.lifetimes import home
 from workbench.analysis.regions import Span, bounding_box
+from workbench.analysis.tensor_cores import TILE
 from workbench.analysis.threads import is_hardware, is_virtual
 from workbench.ir.expr import Buffer
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.program import Block, Loop
 from workbench.lower.gpu.conflicts import Touch, may_cross
-from workbench.lower.gpu.nodes import TILE, is_fragment
+from workbench.lower.gpu.nodes import is_fragment
 from workbench.lower.gpu.stages import Stage
 from workbench.lower.storage import Layout, layout_of
 

@@ -1,9 +1,10 @@
-"""Steps that only a GPU needs. Importing this also adds the checks on thread bindings."""
+"""Steps that only a GPU needs. Importing this also adds its intrinsics and its checks."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from workbench.analysis import tensor_cores as _registered  # noqa: F401
 from workbench.analysis.accesses import writers
 from workbench.analysis.lifetimes import home
 from workbench.analysis.threads import is_hardware, is_virtual

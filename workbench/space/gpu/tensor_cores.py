@@ -1,0 +1,251 @@
+"""Tiling a product for tensor cores, with any group of intrinsics that matches its types."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from workbench.analysis import tensor_cores as wmma
+from workbench.analysis.tensor_cores import TILE, TYPE_PAIRS
+from workbench.errors import ArgumentError
+from workbench.ir.dtypes import DType, find_dtype
+from workbench.ir.expr import call, cast, const, loads
+from workbench.lower.gpu.limits import capability
+from workbench.lower.gpu.nodes import WARP
+from workbench.lower.gpu.vectors import MAX_BYTES
+from workbench.schedule.handles import Handle
+from workbench.schedule.schedule import Schedule
+from workbench.space.gpu.matrices import Product, bind_grid, fetch, last_loops, stage
+from workbench.space.gpu.part import LAUNCH_CYCLES, Part, bind_all, memory_cycles, numbers, up_to
+from workbench.space.gpu.tiling import is_wasteful, launch_cycles
+from workbench.space.sketch import Decisions
+
+#: Below this size along some axis, a tile would be nearly all padding.
+MIN_EXTENT = 4
+
+
+class IntrinsicGroup(NamedTuple):
+    """The five intrinsics of one kind of tensor-core product, and what they are for."""
+
+    init: str
+    load_a: str
+    load_b: str
+    compute: str
+    store: str
+    in_dtype: DType
+    out_dtype: DType
+    trans_b: bool
+    store_scope: str
+
+    def __str__(self) -> str:
+        layout = "transposed" if self.trans_b else "plain"
+        return f"{self.in_dtype} to {self.out_dtype}, B {layout}, {self.store_scope} store"
+
+    def matches(self, product: Product, arch: str) -> bool:
+        """Whether it computes the product. Staging gives B either layout, so that does not count."""
+        block = product.block
+        assert block.accumulation is not None
+        op, term = block.accumulation
+        first, second = dict.fromkeys(loads(term))
+        return (
+            (op, block.init) == ("add", const(0, self.out_dtype))
+            and first.dtype is second.dtype is self.in_dtype
+            and term == call("mul", cast(first, self.out_dtype), cast(second, self.out_dtype))
+            and min(map(product.size, "mnk")) >= MIN_EXTENT
+            and capability(arch) >= 75
+        )
+
+
+def wmma_group(
+    in_dtype: Any, out_dtype: Any, trans_b: bool = False, store_scope: str = "shared"
+) -> IntrinsicGroup:
+    """The intrinsics that multiply tiles of `in_dtype` into totals of `out_dtype`.
+
+    The pairs are f16 and f16, f16 and f32, and i8 and i32. With `trans_b`, tiles of B have their
+    reduction axis last. Totals are stored to "shared" memory, where an epilogue can work on them,
+    or straight to "global" memory.
+    """
+    operand, total = find_dtype(in_dtype), find_dtype(out_dtype)
+    if operand is None or total is None or (operand, total) not in TYPE_PAIRS:
+        pairs = ", ".join(f"{first} to {second}" for first, second in TYPE_PAIRS)
+        raise ArgumentError(
+            f"Tensor cores cannot multiply {in_dtype} to {out_dtype}. They do: {pairs}."
+        )
+    if store_scope not in ("shared", "shared.dyn", "global"):
+        raise ArgumentError(f'store_scope must be "shared" or "global", not {store_scope!r}.')
+    trans_b = bool(trans_b)
+    return IntrinsicGroup(
+        wmma.fill_name(total),
+        wmma.load_name(operand, "a", False, "shared"),
+        wmma.load_name(operand, "b", trans_b, "shared"),
+        wmma.multiply_name(operand, total, trans_b),
+        wmma.store_name(total, store_scope),
+        operand,
+        total,
+        trans_b,
+        store_scope,
+    )
+
+
+ALL_GROUPS = tuple(
+    wmma_group(*pair, trans_b, scope)
+    for pair in TYPE_PAIRS
+    for trans_b in (False, True)
+    for scope in ("shared", "global")
+)
+
+
+def _into_tiles(sch: Schedule, block: str | Handle) -> list[Handle]:
+    """Split the last two loops of a block: tiles down, tiles across, and then a tile's rows."""
+    down, across = (sch.split(loop, [None, TILE]) for loop in last_loops(sch, block, 2))
+    sch.reorder(across[0], down[1])
+    return [down[0], across[0], down[1]]
+
+
+def _unroll(sch: Schedule, *loops: Handle) -> None:
+    for loop in loops:
+        if sch.get(loop).extent > 1:
+            sch.unroll(loop)
+
+
+class TensorCores(Part):
+    def __init__(
+        self, product: Product, group: IntrinsicGroup, arch: str, has_epilogue: bool
+    ) -> None:
+        self.name = f"tensor cores ({group})"
+        self.product = product
+        self.group = group
+        self.arch = arch
+        self.has_epilogue = has_epilogue
+        self.blocks = (product.block.name,)
+        m, n, k = (math.ceil(product.size(axis) / TILE) for axis in "mnk")
+        self.knobs = {
+            "m_warps": up_to((1, 2, 4), m),
+            "n_warps": up_to((1, 2, 4), n),
+            "m_tiles": up_to((1, 2, 4), m),
+            "n_tiles": up_to((1, 2, 4), n),
+            "k_tiles": up_to((1, 2, 4), k),
+            "stages": (1, 2, 3, 4),
+            "padded_rows": (1, 0),
+        }
+
+    def _tile(self, decisions: Decisions) -> tuple[int, int, int]:
+        m, n = (TILE * math.prod(numbers(decisions, f"{x}_warps", f"{x}_tiles")) for x in "mn")
+        return m, n, TILE * int(decisions["k_tiles"])
+
+    def start(self) -> Decisions:
+        first = {**super().start(), "stages": 2}
+        for name in ("m_warps", "n_warps", "m_tiles", "n_tiles", "k_tiles"):
+            if 2 in self.knobs[name] and self.cost(trial := {**first, name: 2}) < math.inf:
+                first = trial
+        return first
+
+    def features(self, decisions: Decisions) -> Mapping[str, float]:
+        product, (m, n, depth) = self.product, self._tile(decisions)
+        warps = math.prod(numbers(decisions, "m_warps", "n_warps"))
+        tiles = [
+            math.ceil(product.size(x) / size) for x, size in zip("mnk", (m, n, depth), strict=True)
+        ]
+        size, skew = self.group.in_dtype.bytes, MAX_BYTES * int(decisions["padded_rows"])
+        rows = m + (n if self.group.trans_b else depth)
+        shared = (depth * (m + n) * size + rows * skew) * int(decisions["stages"])
+        return {
+            "blocks": product.size("b") * tiles[0] * tiles[1],
+            "warps": warps,
+            "steps": tiles[2],
+            "fetched": depth * (m + n) * size,
+            "shared": shared + (self.group.store_scope != "global") * warps * 1280,
+        }
+
+    def cost(self, decisions: Decisions) -> float:
+        product, group, (m, n, depth) = self.product, self.group, self._tile(decisions)
+        blocks, warps, steps, fetched, shared = map(int, self.features(decisions).values())
+        down, across, deep, stages, is_padded = numbers(
+            decisions, "m_tiles", "n_tiles", "k_tiles", "stages", "padded_rows"
+        )
+        if is_wasteful(product, (m, n, depth), TILE) or fetched > 256 * WARP * warps:
+            return math.inf
+        size = group.in_dtype.bytes
+        multiplying = warps * deep * down * across * 2 * size
+        reading = warps * deep * (down + across) * 2 * size * (1 if is_padded else 4)
+        is_turned = not product.left.is_along_depth, group.trans_b != product.right.is_along_depth
+        fetching = sum(
+            extent * depth / WARP * (2 / operand.lanes + 2 * turned)
+            for extent, operand, turned in zip(
+                (m, n), (product.left, product.right), is_turned, strict=True
+            )
+        )
+        busy = steps * (max(multiplying, fetched / 48) + (reading + fetching) / 2 + 20) + m * n / 8
+        waiting = 800 + steps * (600 / stages**1.5 + 10 * stages)
+        registers = 40 + down * across * 2 * group.out_dtype.bytes + (down + across) * 4 * size
+        cycles = launch_cycles(blocks, warps * WARP, registers, shared, self.arch, busy, waiting)
+        if group.store_scope != "global":
+            return cycles + 100
+        is_exact = product.is_plain and product.size("m") % m == product.size("n") % n == 0
+        moved = 2 * blocks * m * n * group.out_dtype.bytes
+        is_final = is_exact and not self.has_epilogue
+        return cycles if is_final else cycles + LAUNCH_CYCLES + memory_cycles(moved, moved)
+
+    def apply(self, sch: Schedule, decisions: Decisions) -> None:
+        product, group, name = self.product, self.group, self.product.block.name
+        layouts = "mk", "nk" if group.trans_b else "kn"
+        is_shared = group.store_scope != "global"
+        # The staging tile gets its scope last, so that each warp's own part is placed.
+        staged = stage(
+            sch, product, self._tile(decisions), layouts, "global" if is_shared else None
+        )
+        store = sch.cache_write(name, 0, wmma.ACCUMULATOR)
+        *batch, m, n, k = sch.get_loops(name)
+        rows, columns = (
+            sch.split(loop, [None, *numbers(decisions, f"{x}_warps", f"{x}_tiles"), TILE])
+            for x, loop in (("m", m), ("n", n))
+        )
+        steps, deep, within = sch.split(k, [None, int(decisions["k_tiles"]), TILE])
+        grid, warps, tiles, inner = zip(rows, columns, strict=True)
+        sch.reorder(*grid, *warps, steps, deep, *tiles, *inner, within)
+
+        sch.reverse_compute_at(store, warps[1], preserve_unit_loops=True)
+        stored = _into_tiles(sch, store)
+        if is_shared:
+            assert staged.result is not None
+            self._write_back(sch, staged.result, store, stored[1])
+        nests = [(stored, group.store)]
+        for copy, scope, intrinsic in (
+            (staged.left, wmma.LEFT, group.load_a),
+            (staged.right, wmma.RIGHT, group.load_b),
+        ):
+            load = sch.cache_read(name, sch.get(sch.get_block(copy)).buffer.name, scope)
+            sch.compute_at(load, deep, preserve_unit_loops=True)
+            nests.append((_into_tiles(sch, load), intrinsic))
+
+        bind_grid(sch, [*batch, *grid])
+        bind_all(sch, warps, ["threadIdx.z", "threadIdx.y"])
+        sizes = {
+            f"threadIdx.{axis}": sch.get(x).extent for axis, x in zip("zy", warps, strict=True)
+        }
+        sizes["threadIdx.x"] = WARP
+        for copy, axes, operand in zip(
+            staged[:2], layouts, (product.left, product.right), strict=True
+        ):
+            assert copy is not None
+            fetch(sch, copy, steps, axes, operand, sizes, int(decisions["stages"]))
+            if decisions["padded_rows"]:
+                lanes = MAX_BYTES // group.in_dtype.bytes
+                sch.storage_align(copy, 0, -2, 2 * lanes, lanes)
+
+        init = sch.decompose_reduction(name, steps)
+        nests += [(last_loops(sch, init, 4)[:3], group.init), ([*tiles, inner[0]], group.compute)]
+        _unroll(sch, deep)
+        for (down, across, tile), intrinsic in nests:
+            _unroll(sch, down, across)
+            sch.tensorize(tile, intrinsic)
+
+    def _write_back(self, sch: Schedule, result: str, store: Handle, at: Handle) -> None:
+        """Each warp passes its tiles through shared memory, one at a time, to the epilogue."""
+        sch.reverse_compute_at(result, at, preserve_unit_loops=True)
+        sch.set_scope(store, 0, self.group.store_scope)
+        lanes = min(MAX_BYTES // self.group.out_dtype.bytes, 8)
+        _, lane, vector = sch.split(sch.fuse(*last_loops(sch, result, 2)), [None, WARP, lanes])
+        sch.bind(lane, "threadIdx.x")
+        sch.vectorize(vector)
