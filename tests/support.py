@@ -4,15 +4,20 @@ import ast
 import json
 import math
 import textwrap
+from dataclasses import replace
 
 import numpy as np
 
 import workbench as wb
+from workbench.backends.llvm import jit
+from workbench.backends.llvm.emit import emit_module
 from workbench.backends.reference import poisoned
 from workbench.ir.dtypes import ALL
 from workbench.ir.expr import Buffer
 from workbench.ir.operators import MATH
+from workbench.lower.pipeline import lower
 from workbench.runtime.arguments import example_arrays
+from workbench.runtime.cpu import CpuExecutable, ObjectCode
 
 TOLERANCE = {2: 2e-2, 4: 2e-4, 8: 1e-10}
 
@@ -43,6 +48,17 @@ def run_as_python(text, arrays):
     exec(compile(ast.fix_missing_locations(tree), "<kernel>", "exec"), scope)
     with np.errstate(all="ignore"):
         scope[function.name](*arrays)
+
+
+def built_like(sch, arch, check_bounds=False):
+    """The code that another vector unit would get, with its lanes, compiled for this one."""
+    (scheduled,), host, other = sch.mod.kernels, wb.Target(), wb.Target("cpu", arch=arch)
+    function = lower(scheduled, other, check_bounds)
+    text = emit_module(function, replace(other.processor, triple=host.processor.triple))
+    code, symbols = jit.compile_object(text, host.processor), jit.external_symbols(text)
+    sizes = function.shared_bytes, function.private_bytes
+    compiled = ObjectCode(code, symbols, *sizes, function.checks)
+    return CpuExecutable(scheduled, host, compiled=compiled)
 
 
 def assert_close(actual, expected):

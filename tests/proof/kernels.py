@@ -206,7 +206,28 @@ class RandomKernel:
         out = self.output((2 * size + 1,), is_filled=False)
         place = self.rng.choice(("2 * i", "2 * i + 1", f"{size} - i", "i // 2", "i + 1"))
         store = f"{out.at(place)} = {self.value({'i': size})}"
-        return self.done(out, loops({"i": size}, store))
+        bounds = self.rng.choice((size, size, f"{size - 1}, -1, -1", f"0, {size}, 2"))
+        return self.done(out, loops({"i": bounds}, store))
+
+    def reshaped(self):
+        source = self.latest(2)
+        rows, size = source.shape
+        if self.chance(0.5):
+            out = self.output((rows * size,))
+            store = f"{out.at('i')} = {self.typed(source, f'i // {size}', f'i % {size}')}"
+            return self.done(out, loops({"i": rows * size}, store))
+        out = self.output((rows * size,) if self.chance(0.5) else (size, rows))
+        place = ("j", "i") if len(out.shape) == 2 else (f"i * {size} + j",)
+        store = f"{out.at(*place)} = {self.typed(source, 'i', 'j')}"
+        return self.done(out, loops({"i": rows, "j": size}, store))
+
+    def scattered_sum(self):
+        source = self.latest(1)
+        (size,) = source.shape
+        out = self.output((size + 2,))
+        clear = loops({"b": size + 2}, f"{out.at('b')} = {self.number()}")
+        update = self.accumulate(out.at("i + r"), self.typed(source, "i"))
+        return self.done(out, clear + loops({"i": size, "r": 3}, update))
 
     def stencil(self):
         source = self.latest(self.rng.choice((1, 2, 2)))
@@ -345,6 +366,8 @@ STAGES = {
     RandomKernel.two_statements: 2,
     RandomKernel.conditional: 2,
     RandomKernel.strided: 1,
+    RandomKernel.reshaped: 2,
+    RandomKernel.scattered_sum: 1,
     RandomKernel.stencil: 4,
     RandomKernel.reduction: 4,
     RandomKernel.matmul: 3,

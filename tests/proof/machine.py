@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 import workbench as wb
 from tests.proof.kernels import RandomKernel
 from tests.proof.steps import draw_arguments, draw_primitive
-from tests.support import run_as_python
+from tests.support import built_like, run_as_python
 from workbench.ir.tree import block_sites, map_blocks
 
 STEPS_PER_BUILD = 15
@@ -40,6 +40,7 @@ class Case:
             if all(_is_exact(array) for arrays in self.expected for array in arrays):
                 break
         self.text = drawn.text
+        self.arch = rng.choice(("host", "host", "host", "avx512", "neon"))
         self.module, self.source = wb.parse(self.text), "TEXT"
         if rng.random() < 0.25:
             kernel = self.module.kernels[0]
@@ -49,7 +50,10 @@ class Case:
                 self.source = repr(self.module.script())
 
     def check_numbers(self, sch, check_bounds):
-        run = wb.build(sch, "cpu", check_bounds=check_bounds)
+        if self.arch == "host":
+            run = wb.build(sch, "cpu", check_bounds=check_bounds)
+        else:
+            run = built_like(sch, self.arch, check_bounds)
         # With two sets, what an earlier run left in memory cannot pass for a result.
         for inputs, expected in zip(self.inputs, self.expected, strict=True):
             arrays = [array.copy() for array in inputs]
@@ -93,7 +97,9 @@ class Case:
                     steps, error = fewer, again
         lines = [f'TEXT = """\n{self.text}"""', f"sch = wb.Schedule(wb.parse({self.source}))"]
         lines += [f"sch.apply({name!r}, {arguments!r})" for name, arguments in steps]
-        return "\n".join([*lines, "check(sch, TEXT)", f"# {kind_of(error)}", f"# {error}"[:400]])
+        return "\n".join(
+            [*lines, "check(sch, TEXT)", f"# {self.arch}: {kind_of(error)}", f"# {error}"[:400]]
+        )
 
 
 def _without_idle_iterators(block):

@@ -196,6 +196,12 @@ def rounds(B: i16[10]):
         sch.reverse_compute_at("C", "i_0")
 
 
+def test_an_innermost_loop_is_offered_its_outer_neighbour():
+    options = scheduled(matmul(2, 3, 4), "").legal_steps("k")
+    assert options["reorder"].legal and options["reorder"].arguments["ordered_loops"] == ["k", "j"]
+    assert options["fuse"].legal and options["fuse"].arguments["loops"] == ["j", "k"]
+
+
 def test_a_kernel_that_a_module_holds_twice_changes_once():
     shared = wb.parse(chain(10))
     sch = wb.Schedule(wb.Module({"a": shared, "b": shared}))

@@ -131,6 +131,25 @@ def rounds(A: f32[4], C: f32[4]):
     refused(text, "compute_at('B', 'j')", "more than once|another value|does not hold")
 
 
+@pytest.mark.parametrize(
+    ("formula", "count", "match"),
+    [(" + ".join(["T[i]"] * 30), 5, "operators"), ("abs(" * 29 + "T[i]" + ")" * 29, 8, "deep")],
+)
+def test_inlining_stops_before_a_formula_explodes(formula, count, match):
+    lines = [f"def f(T0: f32[2], T{count}: f32[2]):"]
+    lines += [f"    T{n}: f32[2]" for n in range(1, count)]
+    for n in range(count):
+        lines += [
+            "    for i in range(2):",
+            f"        T{n + 1}[i] = {formula.replace('T', f'T{n}')}",
+        ]
+    sch = scheduled("\n".join(lines), "")
+    with pytest.raises(wb.ScheduleError, match=match):
+        for n in range(1, count):
+            sch.compute_inline(f"T{n}")
+    assert wb.parse(sch.mod.script()) == sch.mod
+
+
 def test_the_copies_of_a_sliding_window_are_told_apart():
     sch = scheduled(SLIDING, "cache_read('C', 0)")
     assert "t" in [iterator.name for iterator in sch.get("A_global").iterators]

@@ -39,9 +39,20 @@ def invariant(check: Invariant) -> Invariant:
 
 
 @per_node
+def _verdicts(_kernel: Kernel) -> dict[Invariant, Violation | None]:
+    return {}
+
+
 def verify(kernel: Kernel) -> Violation | None:
     """The first reason why the kernel cannot be built as it is scheduled, if there is one."""
-    return next((violation for check in _invariants for violation in check(kernel)), None)
+    # A kernel may be verified before the module that adds some check is imported.
+    known = _verdicts(kernel)
+    for check in _invariants:
+        if check not in known:
+            known[check] = next(check(kernel), None)
+        if known[check]:
+            return known[check]
+    return None
 
 
 def verify_input(kernel: Kernel) -> Violation | None:

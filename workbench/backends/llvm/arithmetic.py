@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from workbench.backends.llvm import elementary
 from workbench.backends.llvm.builder import Builder, Value, constant
 from workbench.ir.dtypes import DType, boolean, f16, f32, f64, i32, i64
@@ -45,7 +47,7 @@ def cast(code: Builder, value: Value, dtype: DType) -> Value:
         # As in C, a float out of range gives some integer; `freeze` keeps that from spreading.
         value = cast(code, value, f32) if source is f16 else value
         wide = code.convert("fptosi", value, i64 if dtype is i64 else i32)
-        return cast(code, wide._replace(name=code.let(f"freeze {wide}")), dtype)
+        return cast(code, code.frozen(wide), dtype)
     if dtype is f16:
         # Every integer that `f16` does not overflow on is exact in `f32`.
         return cast(code, cast(code, value, f32), f16)
@@ -79,7 +81,9 @@ def _on_floats(code: Builder, op: str, args: list[Value]) -> Value:
         # A NaN in the first loses the comparison and so is kept. One in the second needs a test.
         beats = code.binary("fcmp ogt" if op == "max" else "fcmp olt", second, first)
         result = code.select(beats, second, first)
-        return code.select(code.binary("fcmp uno", second, second), second, result)
+        # The NaN is a constant: with `second` here, LLVM merges the two choices into slower code.
+        is_nan = code.binary("fcmp uno", second, second)
+        return code.select(is_nan, constant(math.nan, first.dtype), result)
     if first.dtype is f16:
         return cast(code, _on_floats(code, op, [cast(code, arg, f32) for arg in args]), f16)
     if op in _INSTRUCTIONS:

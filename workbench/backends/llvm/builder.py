@@ -88,6 +88,10 @@ class Builder:
     def branch(self, condition: Value, then: str, otherwise: str) -> None:
         self.do(f"br {condition}, label %{then}, label %{otherwise}")
 
+    def frozen(self, value: Value) -> Value:
+        """Some fixed value, even if this one came from memory that nothing has written."""
+        return value._replace(name=self.let(f"freeze {value}"))
+
     def splat(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value

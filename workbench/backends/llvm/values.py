@@ -194,7 +194,7 @@ class ValueEmitter:
             other = self.masked(code.with_constant("xor", test, 1), lambda: self.expr(otherwise))
             return code.select(test, chosen, other)
         labels = [code.fresh(name) for name in ("then", "else", "join")]
-        code.branch(test, *labels[:2])
+        code.branch(code.frozen(test), *labels[:2])
         incoming = []
         for label, arm in zip(labels, (then, otherwise), strict=False):
             code.start(label)
@@ -207,7 +207,7 @@ class ValueEmitter:
     def checked(self, value: Call) -> Value:
         """An index, after a test that leaves the function if it is out of range."""
         code = self.code
-        index = self.expr(value.args[0])
+        index = code.frozen(self.expr(value.args[0]))
         if self.mask is not None:
             index = code.splat(index, self.width)
         bad = code.binary("icmp uge", index, self.expr(value.args[1]))
@@ -334,7 +334,7 @@ class ValueEmitter:
             self.masked(test, lambda: self.write(store))
             return
         then, join = self.code.fresh("then"), self.code.fresh("join")
-        self.code.branch(test, then, join)
+        self.code.branch(self.code.frozen(test), then, join)
         self.code.start(then)
         self.scoped(lambda: self.write(store))
         self.code.jump(join)

@@ -10,9 +10,11 @@ from dataclasses import replace
 from workbench.analysis.accesses import readers, writers
 from workbench.analysis.bounds import overruns
 from workbench.analysis.dataflow import inputs_are_final, is_pipeline_stage, move_hazard
+from workbench.frontend.values import MAX_SIZE, size
 from workbench.ir.dtypes import i64
 from workbench.ir.expr import (
     TRUE,
+    Call,
     Expr,
     Load,
     all_of,
@@ -21,17 +23,22 @@ from workbench.ir.expr import (
     guarded_loads,
     holds,
     index_value,
+    indices_of,
     select,
     split_condition,
 )
 from workbench.ir.guards import equal, tidy, within
 from workbench.ir.index import Index, Var
+from workbench.ir.node import per_node
 from workbench.ir.program import Block, Kernel, new_id
 from workbench.ir.solve import invert
 from workbench.ir.tree import map_blocks, site_of, splice
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.primitive import Rewrite, primitive
 from workbench.schedule.support import no_more_arguments
+
+#: In levels of Python's syntax tree, where a call or a subscript takes two.
+MAX_FORMULA_DEPTH = 180
 
 
 def _require_formula(kernel: Kernel, block: Block) -> None:
@@ -51,6 +58,27 @@ def _require_formula(kernel: Kernel, block: Block) -> None:
         raise ScheduleError(f"{block.name} stores only under a condition", block, hint=hint)
 
 
+@per_node
+def _depth(value: Expr) -> int:
+    inner = [atom.expr for index in indices_of(value) for atom in index.opaque_atoms()]
+    levels = 1 if isinstance(value, Call) and value.op in ("add", "sub", "mul") else 2
+    return levels + max(map(_depth, value.args if isinstance(value, Call) else inner), default=0)
+
+
+def _require_room(producer: Block, consumer: Block) -> None:
+    """Refuse to make an expression that the parser would not read back."""
+    parts = [consumer.value, consumer.condition, consumer.target, consumer.init or TRUE]
+    copies = sum(load.buffer == producer.buffer for load in consumer.loads)
+    if sum(map(size, parts)) + copies * size(producer.value) > MAX_SIZE:
+        limit = f"have more than {MAX_SIZE:,} operators"
+    elif max(map(_depth, parts)) + _depth(producer.value) > MAX_FORMULA_DEPTH:
+        limit = f"nest more than {MAX_FORMULA_DEPTH} deep"
+    else:
+        return
+    hint = "Keep this temporary, and bring the blocks together with compute_at."
+    raise ScheduleError(f"the formula of {consumer.name} would {limit}", consumer, hint=hint)
+
+
 def _point_for(producer: Block, element: tuple[Index, ...]) -> dict[Var, Index]:
     """The iterators at which a block writes an element."""
     point = invert(producer.indices, element, producer.iterators, producer.domain)
@@ -65,10 +93,12 @@ def _with_checks(consumer: Block, producer: Block) -> Block:
 
     def check(load: Load) -> Expr:
         indices = tuple(
-            call("checked", index_value(index), const(size, i64)).as_index()
+            call("checked", index_value(index), const(extent, i64)).as_index()
             if load.buffer == producer.buffer and (axis, index) in risky
             else index
-            for axis, (index, size) in enumerate(zip(load.indices, load.buffer.shape, strict=True))
+            for axis, (index, extent) in enumerate(
+                zip(load.indices, load.buffer.shape, strict=True)
+            )
         )
         return Load(load.buffer, indices)
 
@@ -128,6 +158,7 @@ def compute_inline(kernel: Kernel, block: Block) -> Rewrite:
         )
 
     for consumer in users:
+        _require_room(block, consumer)
         # A cache copies a whole box, and so may read elements that the block never wrote.
         plain = inlined(consumer, is_guarded=False)
         is_risky = any(each.buffer in block.reads for each in overruns(plain))
@@ -185,6 +216,7 @@ def reverse_compute_inline(kernel: Kernel, block: Block) -> Rewrite:
     if len(reads) > 1:
         reason = f"{block.name} reads several elements of {name} at once"
         raise ScheduleError(reason, block, hint=f"Inline {producer.name} instead.")
+    _require_room(producer, block)
     (forms,) = reads
     point = invert(forms, producer.indices, block.iterators, block.domain)
     point = {v: Index.of(v.start) for v in block.iterators if v.extent == 1} | point

@@ -20,10 +20,14 @@ def _suggest_factors(_: Kernel, loop: Loop) -> dict[str, Any]:
     return {"factors": [None, next((n for n in (16, 8, 4, 2) if n < loop.extent), 1)]}
 
 
-def _inner_loop(loop: Loop) -> Loop:
-    if len(loop.body) != 1 or not isinstance(loop.body[0], Loop):
-        raise ScheduleError(f"the body of {loop.name} is not a single loop", loop)
-    return loop.body[0]
+def _with_neighbour(kernel: Kernel, loop: Loop) -> list[Loop]:
+    """A loop and the one directly inside it, or else the one around it; the outer one first."""
+    if len(loop.body) == 1 and isinstance(loop.body[0], Loop):
+        return [loop, loop.body[0]]
+    around = site_of(kernel, loop).loops
+    if not around or len(around[-1].body) > 1:
+        raise ScheduleError(f"{loop.name} is not directly nested with another loop", loop)
+    return [around[-1], loop]
 
 
 def complete_factors(loop: Loop, factors: list[int | None]) -> list[int]:
@@ -77,7 +81,7 @@ def split(
     return Rewrite(splice(kernel, loop, outer), only_block(outer[0])[0][: len(extents)])
 
 
-@primitive("fuse {loops}", lambda _, loop: {"loops": [loop, _inner_loop(loop)]})
+@primitive("fuse {loops}", lambda *place: {"loops": _with_neighbour(*place)})
 def fuse(kernel: Kernel, *loops: Loop, preserve_unit_iters: bool = True) -> Rewrite:
     """Replace directly nested loops, given outermost first, by one loop over all their iterations.
 
@@ -128,7 +132,9 @@ def perfect_band(kernel: Kernel, loops: tuple[Loop, ...]) -> list[Loop]:
     return band
 
 
-@primitive("reorder {ordered_loops}", lambda _, loop: {"ordered_loops": [_inner_loop(loop), loop]})
+@primitive(
+    "reorder {ordered_loops}", lambda *place: {"ordered_loops": _with_neighbour(*place)[::-1]}
+)
 def reorder(kernel: Kernel, *ordered_loops: Loop) -> Rewrite:
     """Put nested loops in the given order, outermost first. Loops between them keep their places.
 
