@@ -89,6 +89,18 @@ def test_bad_arguments_are_named():
         sch.rfactor()
 
 
+def test_maps_and_pad_values_are_read_as_in_tvm():
+    sch = schedule(DENSE)
+    sch.transform_layout("C", "C", lambda *x: (x[1], x[0] // 4, x[0] % 4), lambda *_: 0.0)
+    sch.transform_block_layout("C", lambda i, *rest: (*rest, i))
+    check(sch, DENSE, "C: f32[4, 2, 4]")
+    refused(sch, "an index map takes", "transform_layout", "Y", "Y", lambda *x: x[2])
+    refused(sch, "expected a number", "transform_layout", "Y", "Y", lambda *x: x, lambda i, j: i)
+    refused(sch, "finite number", "annotate", "C", "note", float("nan"))
+    with pytest.raises(wb.ArgumentError, match="A seed"):
+        sch.seed("x")
+
+
 def test_work_on_limits_lookups_and_is_part_of_the_trace():
     sch = two_kernels()
     assert sch.func_working_on is None and two_kernels("main").func_working_on == "main"

@@ -5,6 +5,8 @@ A converter is keyed by the annotation's text. `X | None` and `list[X]` follow f
 
 from __future__ import annotations
 
+import inspect
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -12,6 +14,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from workbench.errors import ParseError
+from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Elsewhere, unit_name
@@ -23,6 +26,8 @@ BufferChoice: TypeAlias = str | tuple[str, int]
 BufferIndex: TypeAlias = int | str
 #: A number, a string, or a list of them.
 Constant: TypeAlias = Any
+#: The value of padding.
+Fill: TypeAlias = float
 #: An argument that is never looked at.
 Anything: TypeAlias = Any
 #: A loop, a block, or the whole kernel, which goes by the name "root".
@@ -75,7 +80,22 @@ def _constant(given: Any, find: Finder) -> Any:
         return tuple(_constant(each, find) for each in given)
     if isinstance(given, numbers.Integral) and not isinstance(given, bool):
         return _integer(given, find)
-    return given if isinstance(given, str | bool) else _number(given, find)
+    if isinstance(given, str | bool):
+        return given
+    if not isinstance(given, numbers.Real) or not math.isfinite(given):
+        raise WrongTypeError("a finite number, a string, or a list of those")
+    return float(given)
+
+
+def _fill(given: Any, find: Finder) -> int | float:
+    """A number. As in TVM, it may come as a function of the place, if that gives one number."""
+    if inspect.isfunction(given):
+        names = inspect.signature(given).parameters
+        try:
+            given = given(*(Index.of(Var(name, 1 << 40)) for name in names))
+        except (TypeError, ValueError, LookupError, AttributeError):
+            raise WrongTypeError("the same number everywhere") from None
+    return _number(given, find)
 
 
 def _index_map(given: Any, _: Finder) -> IndexMap:
@@ -127,6 +147,7 @@ CONVERTERS: dict[str, Converter] = {
     "Location": lambda given, find: given if isinstance(given, Elsewhere) else find(given, Loop),
     "int": _integer,
     "float": _number,
+    "Fill": _fill,
     "bool": _flag,
     "str": _string,
     "Constant": _constant,

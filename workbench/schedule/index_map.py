@@ -14,6 +14,7 @@ from workbench.frontend.values import Value
 from workbench.ir.expr import index_value
 from workbench.ir.expr_text import index_text
 from workbench.ir.index import Index, Var
+from workbench.ir.tree import fresh_name
 from workbench.schedule.errors import ScheduleError
 
 
@@ -37,14 +38,21 @@ class IndexMap:
         return f"lambda {names}: ({inside})"
 
     @staticmethod
-    def from_function(function: Callable[..., Any]) -> IndexMap:
+    def from_function(function: Callable[..., Any], rank: int = 0) -> IndexMap:
+        """The map that a function states. One that takes `*indices` is given `rank` in all."""
         try:
-            parameters = inspect.signature(function).parameters.values()
-            variables = tuple(_free(parameter.name) for parameter in parameters)
+            names: list[str] = []
+            for parameter in inspect.signature(function).parameters.values():
+                if parameter.kind is parameter.VAR_POSITIONAL:
+                    for axis in range(len(names), rank):
+                        names.append(fresh_name(f"i{axis}", names))
+                elif parameter.kind is not parameter.KEYWORD_ONLY:
+                    names.append(parameter.name)
+            variables = tuple(map(_free, names))
             result = function(*map(Index.of, variables))
             results = result if isinstance(result, Sequence) else [result]
             return IndexMap(variables, tuple(Index.of(each) for each in results))
-        except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        except (TypeError, ValueError, AttributeError, LookupError, ZeroDivisionError) as error:
             raise ScheduleError(
                 "an index map takes one name for each axis, and may use only +, -, and *, // "
                 f"and % by constants ({error})",

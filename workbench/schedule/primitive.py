@@ -53,7 +53,8 @@ class Primitive:
         return bool(self.action)
 
     def describe(self, arguments: Mapping[str, Any]) -> str:
-        return self.action.format_map({name: _shown(value) for name, value in arguments.items()})
+        shown = {name: _shown(value) for name, value in arguments.items()}
+        return self.action.format_map(shown).strip()
 
     def run(self, kernel: Kernel, arguments: Mapping[str, Any], **extra: Any) -> Rewrite:
         """Apply it to converted arguments."""
@@ -73,6 +74,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 #: To whatever reads a signature, such as a form, the root and named units are just blocks.
 _PRESENTED = {"Unit": "Block", "Unit | None": "Block | None", "Scope": "Statement"}
 _PRESENTED |= {"Scope | None": "Statement | None", "Region": "Statement"}
+_PRESENTED |= {"Fill | None": "float | None"}
 
 
 def _shown(value: Any) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import numbers
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from workbench.errors import ArgumentError
 from workbench.ir import services
 from workbench.ir.program import Block, Kernel, Loop, Module, Statement, as_module
 from workbench.ir.tree import sites
@@ -31,6 +33,7 @@ from workbench.schedule.history import State
 from workbench.schedule.index_map import IndexMap
 from workbench.schedule.options import StepOption, options_at
 from workbench.schedule.primitive import PRIMITIVES, Primitive, Rewrite, checked
+from workbench.schedule.support import chosen_buffer
 from workbench.schedule.trace import Instruction, Ref, Trace
 
 _WORK_ON = inspect.Signature(
@@ -82,7 +85,7 @@ class Schedule:
         only = next(iter(module)) if len(module) == 1 else None
         self._state = State(module, "main" if "main" in module else only)
         self._undone: list[State] = []
-        self._rng = random.Random(seed)
+        self._rng = _generator(seed)
         self._verify_steps = verify_steps
         self._lock = threading.RLock()
         self._listeners: list[Callable[[Schedule], None]] = []
@@ -159,7 +162,7 @@ class Schedule:
 
     def seed(self, seed: int) -> None:
         """Seed the sampling instructions."""
-        self._rng.seed(seed)
+        self._rng = _generator(seed)
 
     def fork_seed(self) -> int:
         """A seed for another schedule, drawn from this one's."""
@@ -168,8 +171,8 @@ class Schedule:
     def script(self) -> str:
         return self.mod.script()
 
-    def show(self) -> None:
-        """Print the kernels and the trace."""
+    def show(self, *_style: object, **_options: object) -> None:
+        """Print the kernels and the trace. TVM's options of style are accepted and ignored."""
         print(self)
 
     def __repr__(self) -> str:
@@ -260,7 +263,7 @@ class Schedule:
             found[:] = [kernel]
             return statement
 
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, parameter in parameters.items():
             if name not in given and parameter.default is parameter.empty:
                 if parameter.kind is not parameter.VAR_POSITIONAL:
@@ -269,6 +272,8 @@ class Schedule:
                 value = given.get(
                     name, [] if parameter.default is parameter.empty else parameter.default
                 )
+                if parameter.annotation == "IndexMap" and inspect.isfunction(value):
+                    value = IndexMap.from_function(value, _rank(arguments))
                 arguments[name] = declared.converters[name](value, locate)
             except WrongTypeError as expected:
                 raise ScheduleError(f"in {name}, expected {expected}, not {value!r}") from None
@@ -403,6 +408,20 @@ class Schedule:
     if TYPE_CHECKING:
         # Each primitive is a method; see the end of this file.
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+def _rank(arguments: Mapping[str, Any]) -> int:
+    """How many indices a step's map takes: one for each axis of its buffer, else each iterator."""
+    block = arguments["block"]
+    if "buffer" in arguments:
+        return len(chosen_buffer(block, arguments["buffer"], "any").shape)
+    return len(block.iterators)
+
+
+def _generator(seed: int | None) -> random.Random:
+    if seed is not None and not isinstance(seed, numbers.Integral):
+        raise ArgumentError(f"A seed is a whole number or None, not {seed!r}.")
+    return random.Random(None if seed is None else int(seed))
 
 
 def _replayed(module: Module, trace: Trace) -> Schedule:

@@ -44,6 +44,7 @@ def test_pad_refusals():
     refused(schedule(CONV), "not an einsum", "pad_einsum", "C", [4, 1, 1, 1])
     sch = schedule(MATMUL)
     refused(sch, "positive multiple", "pad_einsum", "C", [4, 4])
+    refused(sch, "times the work", "pad_einsum", "C", [4096] * 3)
     sch.split("i", [2, 5])
     refused(sch, "reshaped", "pad_einsum", "C", [4, 1, 1])
 

@@ -68,6 +68,8 @@ def test_reindex_refusals():
     refused(sch, "takes 2 iterators", "reindex_cache_read", "C", 0, "local", lambda i, k: (i, k))
     refused(sch, "reduction", "reindex_cache_write", "C", 0, "local", lambda i, j, k: (i, j, k))
     refused(schedule(UPDATE), "stale", "reindex_cache_read", "S", "S", "local", lambda i, k: (i,))
+    unit = schedule(MATMUL.replace("range(9)", "range(1)"))
+    refused(unit, "reduction", "reindex_cache_write", "C", 0, "local", lambda i, j, k: (k, j, i))
     refused(sch, "costly", "cache_index", "C", "global")
 
 

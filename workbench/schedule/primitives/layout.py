@@ -18,7 +18,7 @@ from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Kernel, Statement
 from workbench.ir.solve import determined, invert
 from workbench.ir.tree import fresh_block_name, fresh_buffer_name, map_blocks, nest
-from workbench.schedule.arguments import BufferChoice
+from workbench.schedule.arguments import BufferChoice, Fill
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.index_map import IndexMap
 from workbench.schedule.primitive import Rewrite, primitive
@@ -133,7 +133,7 @@ def transform_layout(
     block: Block,
     buffer: BufferChoice,
     index_map: IndexMap,
-    pad_value: float | None = None,
+    pad_value: Fill | None = None,
     *,
     assume_injective_transform: bool = False,
 ) -> Rewrite:

@@ -48,6 +48,9 @@ from workbench.schedule.primitive import Rewrite, is_accepted, primitive
 from workbench.schedule.primitives.reindexing import Stage
 from workbench.schedule.support import axis_iterators, box_loops
 
+#: The most by which padding may multiply a block's work.
+MAX_GROWTH = 1 << 16
+
 
 def _factors(value: Expr) -> list[Expr]:
     """The factors of a product, seen through casts. The product is 0 where they all are."""
@@ -134,6 +137,8 @@ def pad_einsum(kernel: Kernel, block: Block, padding: list[int]) -> Rewrite:
     }
     if not grown:
         return Rewrite(kernel)
+    if math.prod(new.extent / old.extent for old, new in grown.items()) > MAX_GROWTH:
+        raise ScheduleError(f"it would do over {MAX_GROWTH:,} times the work", block)
     require_order_free(block)
     _require_einsum(block, grown)
     loops = own_nest(kernel, block)
