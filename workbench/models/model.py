@@ -50,6 +50,8 @@ class Model:
         self._graph = graph
         self._cut: dict[tuple[Target, frozenset[str]], Layers] = {}
         self._latest: dict[frozenset[str], Graph] = {}
+        #: Schedules given to `use`, by the text of their task and the kind of target.
+        self._own: dict[tuple[str, str], Schedule] = {}
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{n}: {x.dtype}{list(x.shape)}" for n, x in self._graph.inputs.items())
@@ -105,6 +107,33 @@ class Model:
             )
         return list(tasks)
 
+    def task(self, name: str, target: Target | str = "cpu", tuning_list: TuningList = None) -> Task:
+        """The task that has a name."""
+        tasks = {task.name: task for task in self.tasks(target, tuning_list)}
+        if name not in tasks:
+            raise ArgumentError(f"No task is called {name!r}. There are: {', '.join(tasks)}.")
+        return tasks[name]
+
+    def use(
+        self,
+        name: str,
+        schedule: Schedule | None,
+        target: Target | str = "cpu",
+        tuning_list: TuningList = None,
+    ) -> None:
+        """Have later builds of this model use a schedule for a task. None takes it back."""
+        task, kind = self.task(name, target, tuning_list), as_target(target).kind
+        if schedule is None:
+            self._own.pop((task.text, kind), None)
+        else:
+            _scheduled(task, schedule)
+            self._own[task.text, kind] = schedule.copy()
+
+    def own_schedule(self, task: Task, target: Target | str = "cpu") -> Schedule | None:
+        """A copy of the schedule that `use` has set for a task, if there is one."""
+        found = self._own.get((task.text, as_target(target).kind))
+        return None if found is None else found.copy()
+
     def remember(self, database: Any, tuning_list: TuningList) -> None:
         """Note in a database how the model was cut, so that a later build finds its records."""
         if listed := self._listed(tuning_list):
@@ -145,8 +174,9 @@ class Model:
             raise ArgumentError(f"No task is called {unknown[0]!r}. There are: {', '.join(names)}.")
         kernels = {}
         for task in layers.tasks:
-            if task.name in schedules:
-                kernels[task.name] = _scheduled(task, schedules[task.name])
+            chosen = schedules.get(task.name, self._own.get((task.text, target.kind)))
+            if chosen is not None:
+                kernels[task.name] = _scheduled(task, chosen)
             elif target.kind == "reference":
                 kernels[task.name] = task.kernel
             else:

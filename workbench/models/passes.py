@@ -62,7 +62,8 @@ def _halved_product(gate: Pattern) -> Pattern:
 _CENTRED = ("Sub", "x", ("ReduceMean", "x"))
 _SQUARE = [("Pow", _CENTRED, 2.0), ("Mul", _CENTRED, _CENTRED)]
 _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", _SQUARE), "epsilon"))
-_POWERS = ("Exp", ("Sub", "x", ("ReduceMax", "x")))
+_SHIFTED = ("Sub", "x", ("ReduceMax", "x"))
+_POWERS = ("Exp", _SHIFTED)
 _CUBE = [("Pow", "x", 3.0), ("Mul", ("Mul", "x", "x"), "x")]
 _SCALED = [("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5))]
 _CUBIC = ("Mul", ("Add", "x", ("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi))
@@ -82,6 +83,11 @@ PATTERNS: list[tuple[str, Pattern, Formula]] = [
             ("Div", ("Exp", "x"), ("ReduceSum", ("Exp", "x"))),
         ],
         lambda draft, x, axes, _: statistics.softmax(draft, x, axes),
+    ),
+    (
+        "LogSoftmax",
+        ("Sub", _SHIFTED, ("Log", ("ReduceSum", _POWERS))),
+        lambda draft, x, axes, _: statistics.softmax(draft, x, axes, log=True),
     ),
     ("Gelu", _halved_product(("Erf", _SCALED)), lambda _, x, *__: activated(widened(x), "gelu")),
     (

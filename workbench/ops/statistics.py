@@ -59,13 +59,14 @@ def mean(draft: Draft, name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
 def softmax(draft: Draft, x: Tensor, axes: Sequence[int], log: bool = False) -> Tensor:
     x = widened(draft.cheap("Z", x))
     shifted = apply("{0} - {1}", x, _spread(reduced(draft, "Max", "max", x, axes), x, axes))
-    powers = apply("exp({0})", shifted)
-    powers = powers if log else draft.store("Exp", powers)
-    total = reduced(draft, "Sum", "sum", powers, axes)
     if log:
-        logarithm = draft.store("Log", apply("log({0})", total))
+        # The greatest element's term, 1, is kept apart, so that it does not swallow tiny ones.
+        rest = reduced(draft, "Sum", "sum", apply("0.0 if {0} == 0 else exp({0})", shifted), axes)
+        ties = reduced(draft, "Ties", "sum", apply(f"{x.dtype}({{0}} == 0)", shifted), axes)
+        logarithm = draft.store("Log", apply("log1p({0} + ({1} - 1.0))", rest, ties))
         return apply("{0} - {1}", shifted, _spread(logarithm, x, axes))
-    return apply("{0} / {1}", powers, _spread(total, x, axes))
+    powers = draft.store("Exp", apply("exp({0})", shifted))
+    return apply("{0} / {1}", powers, _spread(reduced(draft, "Sum", "sum", powers, axes), x, axes))
 
 
 def log_sum_exp(draft: Draft, x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -27,12 +27,14 @@ def matmul(site: Site) -> Value:
 @operator("Gemm")
 def gemm(site: Site) -> Value:
     site.same_type([site[0], site[1]])
-    if (site[0].rank, site[1].rank) != (2, 2):
-        raise ModelError(f"It needs two matrices, not shapes {site[0].shape} and {site[1].shape}.")
-    nodes = [
-        site.arranged(site[position], (1, 0) if site.attribute(name, 0) else (0, 1))
-        for position, name in enumerate(["transA", "transB"])
-    ]
+    if not site[0].rank or site[1].rank != 2:
+        raise ModelError(f"It needs matrices, not shapes {site[0].shape} and {site[1].shape}.")
+
+    def operand(value: Value, flag: str) -> Node:
+        axes = list(range(value.rank))
+        return site.arranged(value, axes[:-2] + axes[-2:][:: -1 if site.attribute(flag, 0) else 1])
+
+    nodes = [operand(site[0], "transA"), operand(site[1], "transB")]
     alpha, beta = float(site.attribute("alpha", 1)), float(site.attribute("beta", 1))
     nodes += [site.plain(site[2])] if site.optional(2) and beta else []
 
@@ -161,7 +163,10 @@ def average_pool(site: Site) -> Value:
     window = _rounded_up(site, given)
     counted = [(0, 0)] * len(given.pads)
     if site.attribute("count_include_pad", 0):
+        # The standard does not say whether what `ceil_mode` adds counts as padding. PyTorch's
+        # windows, which are never dilated, leave it out; the standard's tests of dilated ones don't.
         counted = [(a, min(b, d)) for (a, b), (_, d) in zip(given.pads, window.pads, strict=True)]
+        counted = list(window.pads) if max(window.dilations) > 1 else counted
     return site.heavy(
         [x], lambda draft, t: statistics.average_pool(draft, t, window, counted), order
     )
@@ -180,13 +185,19 @@ def response_norm(site: Site) -> Value:
 
 
 @operator("BatchNormalization")
-def batch_norm(site: Site) -> Value:
-    if site.attribute("training_mode", 0) or any(site.wanted[1:]):
-        raise UnsupportedError("Training mode is not supported; export the model for inference.")
+def batch_norm(site: Site) -> Results:
     x, epsilon = site[0], float(site.attribute("epsilon", 1e-5))
-    gamma, beta, mean, variance = (
-        site.along(site[n], min(x.rank - 1, 1), x.rank) for n in (1, 2, 3, 4)
-    )
+    channels = min(x.rank - 1, 1)
+    gamma, beta, mean, variance = (site.along(site[n], channels, x.rank) for n in range(1, 5))
+    running = []
+    if site.attribute("training_mode", 0):
+        stored, keep = (mean, variance), float(site.attribute("momentum", 0.9))
+        mean, variance = _moments(site, x, [axis for axis in range(x.rank) if axis != channels])
+        for old, new in zip(stored, (mean, variance), strict=True):
+            blend = site.map(f"{{0}} * {keep!r} + {{1}} * {1 - keep!r}", old, new)
+            running.append(site.along(blend, 0, 1))
+    elif any(site.wanted[1:]):
+        raise UnsupportedError("Before opset 14, training mode is not supported.")
     scale = site.map(
         f"{{0}} / sqrt({{1}} + {epsilon!r})",
         gamma,
@@ -194,7 +205,13 @@ def batch_norm(site: Site) -> Value:
         dtype=tensor.wide(x.dtype),
         fold=lambda a, b: a / np.sqrt(b.astype(np.float64) + epsilon),
     )
-    return site.map("({0} - {1}) * {2} + {3}", x, mean, scale, beta)
+    return [site.map("({0} - {1}) * {2} + {3}", x, mean, scale, beta), *running]
+
+
+def _moments(site: Site, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean and the variance over some axes."""
+    mean = reduction(site, "ReduceMean", x, axes)
+    return mean, reduction(site, "ReduceMean", site.map("({0} - {1}) * ({0} - {1})", x, mean), axes)
 
 
 def _standardised(site: Site, x: Value, axes: Sequence[int], centre: bool = True) -> Value:
@@ -216,8 +233,7 @@ def layer_norm(site: Site) -> Results:
     if not any(site.wanted[1:]):
         return result
     x = site.map("{0}", x, dtype=f64 if site.attribute("stash_type", 1) == 11 else f32)
-    mean = reduction(site, "ReduceMean", x, axes)
-    variance = reduction(site, "ReduceMean", site.map("({0} - {1}) * ({0} - {1})", x, mean), axes)
+    mean, variance = _moments(site, x, axes)
     epsilon = known(x.dtype(site.attribute("epsilon", 1e-5)))
     return result, mean, site.map("1.0 / sqrt({0} + {1})", variance, epsilon)
 

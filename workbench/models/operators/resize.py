@@ -40,9 +40,9 @@ def _sources(mapping: str, old: int, new: int, scale: float, crop: Sequence[floa
     if mapping == "asymmetric":
         return places / scale
     if mapping == "align_corners":
-        return places * (old - 1) / (exact - 1) if new > 1 else places
+        return places * (old - 1) / (new - 1) if new > 1 else places
     if mapping == "tf_crop_and_resize":
-        share = places / (exact - 1) if new > 1 else places + 0.5
+        share = places / (new - 1) if new > 1 else places + 0.5
         return (crop[0] + share * (crop[1] - crop[0])) * (old - 1)
     if mapping == "pytorch_half_pixel" and new == 1:
         return places

@@ -215,12 +215,13 @@ def pad(site: Site) -> Value:
     x, sizes = site[0], site.setting("pads", 1)
     axes = [axis_of(axis, x.rank) for axis in site.setting("axes", 3, range(x.rank))]
     pads = dict(zip(axes, zip(sizes[: len(axes)], sizes[len(axes) :], strict=True), strict=True))
-    x = _sliced(site, x, {a: slice(max(-p, 0), q if q < 0 else None) for a, (p, q) in pads.items()})
-    pads = {axis: (max(p, 0), max(q, 0)) for axis, (p, q) in pads.items() if max(p, q) > 0}
     mode = site.choice("mode", "constant", "reflect", "edge", "wrap")
-    if mode != "constant" or not pads:
-        for axis, pair in pads.items():
-            x = picked(site, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode).tolist())
+    if mode != "constant" or not any(sizes):
+        for axis, (before, after) in pads.items():
+            x = _sliced(site, x, {axis: slice(max(-before, 0), after if after < 0 else None)})
+            if max(before, after) > 0:
+                places = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)
+                x = picked(site, x, axis, places.tolist())
         return x
     fill = site.optional(2) or known(x.dtype(site.attribute("value", 0)))
     stored = [pads.get(axis, (0, 0)) for axis in x.order]

@@ -1,0 +1,32 @@
+import pytest
+
+import workbench as wb
+from tests.models.support import assert_agrees, small_resnet
+from workbench.ui.model_table import ModelTable
+
+
+def test_a_task_is_scheduled_by_hand_and_put_back(tmp_path):
+    (proto, feeds), database = small_resnet(blocks=0), wb.Database(tmp_path / "tuning.db")
+    proto.graph.name = "<b>net</b>"
+    model = wb.load_onnx(proto)
+    table = ModelTable(model, database=database)
+    assert {row.name for row in table.rows} == {task.name for task in model.tasks()}
+    assert all(row.before == row.after > 0 and row.origin == "default" for row in table.rows)
+    assert "<b>net" not in table._html()
+    with pytest.raises(wb.ArgumentError, match="No task is open"):
+        table.put_back()
+
+    sch = table.open("conv_0", plain=True)
+    sch.vectorize("Y.o")
+    table.put_back()
+    assert [row.name for row in table.rows if row.origin == "by hand"] == ["conv_0"]
+    assert wb.build(model).plan.kernels["conv_0"] == sch.mod["conv_0"]
+    assert_agrees(table.build(), proto, feeds)
+    assert len(database.records(model.task("conv_0").kernel)) == 2
+
+    with pytest.raises(wb.ArgumentError, match="of another kernel"):
+        table.put_back(wb.Schedule(wb.ops.matmul(2, 2, 2)))
+    assert "by hand" in repr(table)
+    table.revert()
+    assert "by hand" not in repr(table)
+    table.close()

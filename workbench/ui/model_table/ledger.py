@@ -1,0 +1,124 @@
+"""The times of a model's tasks, with default schedules and with the best ones known."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from workbench.errors import ArgumentError, RunError
+from workbench.ir.program import as_kernel
+from workbench.models.layers import Task
+from workbench.models.model import Model, TuningList
+from workbench.models.runner import ModelExecutable
+from workbench.runtime.build import build_kernel
+from workbench.schedule.schedule import Schedule
+from workbench.space.default import default_schedule
+from workbench.target import Target
+from workbench.tuner.database import as_database
+from workbench.tuner.oracle import Oracle
+
+#: The two builds take turns, so that both meet the same load on the machine.
+_TURNS, _SECONDS_PER_TURN = 3, 0.1
+
+
+class Row(NamedTuple):
+    """One task. Times are those of all its calls in one run, and None if they cannot be taken."""
+
+    name: str
+    ops: tuple[str, ...]
+    weight: int
+    #: The shape of the result.
+    shape: tuple[int, ...]
+    before: float | None
+    after: float | None
+    #: Where the schedule behind `after` is from: "default", "tuned" or "by hand".
+    origin: str
+
+
+class Ledger:
+    def __init__(self, model: Model, target: Target, database: Any, tuning_list: TuningList):
+        if not isinstance(model, Model):
+            raise ArgumentError(f"Expected a model from wb.load_onnx, not {type(model).__name__}.")
+        self.model, self.target, self.database = model, target, as_database(database)
+        self._given_list = tuning_list
+        self.tuning_list: TuningList = None
+        self.rows: list[Row] = []
+        #: Why there are no times, if there are none.
+        self.problem = ""
+        self._defaults: dict[Task, Schedule] = {}
+        self._before: ModelExecutable | None = None
+
+    def task(self, name: str) -> Task:
+        return self.model.task(name, self.target, self.tuning_list)
+
+    def _default(self, task: Task) -> Schedule:
+        if task not in self._defaults:
+            self._defaults[task] = default_schedule(task.kernel, self.target)
+        return self._defaults[task].copy()
+
+    def current(self, task: Task) -> tuple[Schedule, str]:
+        """The schedule that a build would use for a task, and its origin."""
+        if (own := self.model.own_schedule(task, self.target)) is not None:
+            return own, "by hand"
+        stored, default = self.database.best(task.kernel, self.target), self._default(task)
+        is_default = stored is None or stored.mod == default.mod
+        return (default, "default") if stored is None or is_default else (stored, "tuned")
+
+    def _built(self, schedules: dict[str, Schedule]) -> ModelExecutable:
+        return self.model.build_for(self.target, self.database, schedules, self.tuning_list)
+
+    def measure(self) -> None:
+        listed = self._given_list or self.model.recalled_list(self.target, self.database)
+        if self._before is None or listed != self.tuning_list:
+            self.tuning_list = listed
+            tasks = self.model.tasks(self.target, listed)
+            self._before = self._built({task.name: self._default(task) for task in tasks})
+        tasks = self.model.tasks(self.target, listed)
+        chosen = {task.name: self.current(task) for task in tasks}
+        builds = [self._before]
+        if any(origin != "default" for _, origin in chosen.values()):
+            builds.append(self._built({name: sch for name, (sch, _) in chosen.items()}))
+        try:
+            turns = [[b.profile(seconds=_SECONDS_PER_TURN) for b in builds] for _ in range(_TURNS)]
+            self.problem = ""
+        except RunError as error:
+            turns, self.problem = [], str(error)
+
+        def row(task: Task) -> Row:
+            origin = chosen[task.name][1]
+            before, after = ([turn[side][task.name] for turn in turns] for side in (0, -1))
+            if origin == "default":
+                before = after = before + after  # The same code; any difference is noise.
+            times = min(before, default=None), min(after, default=None)
+            shape = task.kernel.params[-1].shape
+            return Row(task.name, task.ops, task.weight, shape, *times, origin)
+
+        self.rows = [row(task) for task in tasks]
+
+    def put_back(self, name: str, sch: Schedule) -> None:
+        """Check a schedule against the plain loops, and make it the model's.
+
+        It is also stored, with its time, beside the schedule that it replaces. Other processes
+        then get whichever is faster.
+        """
+        task = self.task(name)
+        earlier, origin = self.current(task)
+        self.model.use(name, sch, self.target, self.tuning_list)
+        try:
+            oracle, built = (
+                Oracle(task.kernel, [], self.target),
+                build_kernel(as_kernel(sch), self.target),
+            )
+            oracle.reset()
+            built(*oracle.arrays)
+            if mismatch := oracle.mismatch():
+                raise RunError(f"The schedule of {name} gives wrong results: {mismatch}.")
+        except BaseException:
+            kept = earlier if origin == "by hand" else None
+            self.model.use(name, kept, self.target, self.tuning_list)
+            raise
+        if self.target.kind in ("cpu", "cuda"):
+            self.model.remember(self.database, self.tuning_list)
+            rival = build_kernel(as_kernel(earlier), self.target)
+            for each, run in ((earlier, rival), (sch, built)):
+                seconds = run.measure(*oracle.arrays).seconds
+                self.database.commit(task.kernel, each.trace, seconds, self.target)
