@@ -20,6 +20,7 @@ from workbench.version import __version__
 _ON_USE = {
     "Database": "workbench.tuner.database:Database",
     "DatabaseError": "workbench.tuner.store:DatabaseError",
+    "ModelError": "workbench.models.graph:ModelError",
     "Schedule": "workbench.schedule.schedule:Schedule",
     "ScheduleError": "workbench.schedule.errors:ScheduleError",
     "Trace": "workbench.schedule.trace:Trace",

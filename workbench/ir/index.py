@@ -113,12 +113,12 @@ class Index:
     def __init__(self, terms: tuple[Term, ...] = (), constant: int = 0) -> None:
         low = high = constant
         for atom, factor in terms:
-            if factor > 0:
-                low += factor * atom.low
-                high += factor * atom.high
+            if isinstance(atom, Var):
+                least, reach = atom.start, (atom.extent - 1) * factor
             else:
-                low += factor * atom.high
-                high += factor * atom.low
+                least, reach = atom.low, (atom.high - atom.low) * factor
+            low += least * factor + (reach if factor < 0 else 0)
+            high += least * factor + (reach if factor > 0 else 0)
         self.terms = terms
         self.constant = constant
         self.low = low
@@ -255,8 +255,21 @@ class Index:
 
     def substitute(self, values: Mapping[Var, Index]) -> Index:
         """Replace variables, all at once."""
-        if self.variables.isdisjoint(values):
-            return self
+        factors: dict[Atom, int] = {}
+        constant, changed = self.constant, False
+        for atom, factor in self.terms:
+            # Unrolling spends its time here, nearly always on sums of plain variables.
+            if not isinstance(atom, Var):
+                if not atom.variables.isdisjoint(values):
+                    break
+            elif (value := values.get(atom)) is not None:
+                constant, changed = constant + value.constant * factor, True
+                for part, scale in value.terms:
+                    factors[part] = factors.get(part, 0) + scale * factor
+                continue
+            factors[atom] = factors.get(atom, 0) + factor
+        else:
+            return _normalise(factors, constant) if changed else self
 
         def change(leaf: Var | Opaque) -> Index | None:
             if isinstance(leaf, Var):

@@ -8,15 +8,15 @@ from __future__ import annotations
 from workbench.analysis.accesses import accesses
 from workbench.analysis.verify import verify
 from workbench.ir.index import flatten
-from workbench.ir.program import Block, Loop, LoopKind, Statement, blocks_in, statements
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, blocks_in, statements
 from workbench.ir.tree import site_of
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import unique_name
 from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import working_kernel
-from workbench.space.cpu.nests import Nest, block_named, own_loops
+from workbench.space.cpu.nests import Nest, block_named, nest_of, own_loops, volume
 from workbench.space.cpu.stage import DISPATCH_CYCLES, Stage, attempt, tiled
-from workbench.space.sketch import Decisions
+from workbench.space.sketch import Choice, Decisions
 from workbench.target import Target
 
 
@@ -27,13 +27,30 @@ def _work(statement: Statement) -> int:
 
 
 def _irregular_share(loop: Loop) -> float:
-    """The share of the accesses under a loop that would be neither dense nor the same in all lanes."""
+    """The share of a loop's accesses that would be neither dense nor the same in all lanes."""
     strides = [
         flatten(access.indices, access.buffer.shape).stride(loop.var)
         for block in blocks_in(loop.body)
         for access in accesses(block)
     ]
     return sum(stride not in (0, 1, -1) for stride in strides) / len(strides)
+
+
+def _cycles(kernel: Kernel, root: Statement, target: Target) -> float:
+    """Rough cycles for a scheduled nest."""
+    total = 0.0
+    for block in blocks_in([root]):
+        nest, loops = nest_of(kernel, block.name, target), site_of(kernel, block).loops
+        kinds = {loop.kind: loop for loop in reversed(loops)}
+        cycles = nest.cycles + 0.25 * len(nest.inputs)
+        if vector := kinds.get(LoopKind.VECTORIZED):
+            cycles += nest.lanes * _irregular_share(vector)
+            cycles /= min(nest.lanes, vector.extent)
+        if LoopKind.PARALLEL in kinds:
+            cycles /= target.threads
+            total += DISPATCH_CYCLES * volume(site_of(kernel, kinds[LoopKind.PARALLEL]).variables)
+        total += cycles * volume([loop.var for loop in loops])
+    return total
 
 
 def _set_kind(sch: Schedule, step: str, loop: Loop) -> None:
@@ -45,15 +62,25 @@ def _set_kind(sch: Schedule, step: str, loop: Loop) -> None:
 class DependentStage(Stage):
     """Schedules the whole top-level nest that holds its block."""
 
-    def __init__(self, nest: Nest, target: Target, root: Statement) -> None:
+    def __init__(self, nest: Nest, target: Target, kernel: Kernel) -> None:
         super().__init__(nest, target)
         self.threads = target.threads
-        self.work = _work(root)
-        self.knobs = {"vectorize": ("inside", "in place", "no"), "parallel": self.parallel_choices}
+        self.knobs = {
+            "vectorize": ("inside", "in place", "no"),
+            "vectors": (2, 1, 4),
+            "parallel": self.parallel_choices,
+        }
+        self._kernel = kernel
+        self._cycles: dict[tuple[Choice, ...], float] = {}
 
     def cost(self, decisions: Decisions) -> float:
-        cycles = self.work / {"inside": 4, "in place": 3, "no": 1}[str(decisions["vectorize"])]
-        return self.shared_out(cycles, 16 * self.threads, decisions["parallel"])
+        # What is legal shows only by trying, so this guess alone needs the IR.
+        key = decisions["vectorize"], decisions["parallel"]
+        if key not in self._cycles:
+            sch = Schedule(self._kernel, verify_steps=False)
+            self.apply(sch, {**decisions, "vectors": 2})
+            self._cycles[key] = _cycles(working_kernel(sch), self._root(sch), self.target)
+        return self._cycles[key]
 
     def _root(self, sch: Schedule) -> Statement:
         kernel = working_kernel(sch)
@@ -62,11 +89,11 @@ class DependentStage(Stage):
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
         if decisions["vectorize"] != "no":
             for block in blocks_in([self._root(sch)]):
-                self._vectorize(sch, block.name, decisions["vectorize"] == "inside")
+                self._vectorize(sch, block.name, decisions)
         if decisions["parallel"]:
             self._share_out(sch, self._root(sch))
 
-    def _vectorize(self, sch: Schedule, name: str, may_reorder: bool) -> None:
+    def _vectorize(self, sch: Schedule, name: str, decisions: Decisions) -> None:
         kernel = working_kernel(sch)
         block = block_named(kernel, name)
         around = site_of(kernel, block).loops
@@ -80,15 +107,14 @@ class DependentStage(Stage):
 
         def in_place(loop: Loop) -> None:
             if any(isinstance(each, Loop) for each in statements(loop.body)):
-                # Two registers at a time; the loop over those stays free for the threads.
-                loop = sch.get(
-                    tiled(sch, sch.get_loops(name)[around.index(loop)], [2 * self.nest.lanes])[1]
-                )
+                # A few registers at a time; the loop over those stays free for the threads.
+                width = int(decisions["vectors"]) * self.nest.lanes
+                loop = sch.get(tiled(sch, sch.get_loops(name)[around.index(loop)], [width])[1])
             _set_kind(sch, "vectorize", loop)
 
         options = [loop for loop in reversed(around) if loop.extent >= 4]
         for loop in sorted(options, key=_irregular_share):
-            can_sink = may_reorder and any(each is loop for each in own[:-1])
+            can_sink = decisions["vectorize"] == "inside" and any(each is loop for each in own[:-1])
             if _irregular_share(loop) <= 0.5 or loop is around[-1]:
                 if (can_sink and attempt(sch, sink, loop)) or attempt(sch, in_place, loop):
                     return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from workbench.ir.index import Var
 from workbench.schedule.handles import Handle
@@ -24,10 +25,11 @@ def dense_reductions(nest: Nest) -> list[Var]:
 
 
 class LanewiseStage(Stage):
-    def __init__(self, nest: Nest, target: Target, axis: Var, epilogue: str | None) -> None:
+    def __init__(self, nest: Nest, target: Target, axis: Var, beside: Sequence[str | None]) -> None:
         super().__init__(nest, target)
         self.axis = axis
-        self.epilogue = epilogue
+        #: Elementwise blocks before and after, which stay where they are.
+        self.beside = [name for name in beside if name]
         rows = nest.spatial[-1].extent if nest.spatial else 1
         self.knobs = {
             "vectors": tuple(n for n in (1, 2, 3, 4, 6, 8) if n * nest.lanes <= axis.extent),
@@ -72,8 +74,8 @@ class LanewiseStage(Stage):
                 name = sch.rfactor(part, 0).name
                 spatial = [*spatial, part]
         self._by_lanes(sch, name, len(spatial), decisions)
-        if self.epilogue is not None:
-            schedule_map(sch, self.epilogue, self.target)
+        for other in self.beside:
+            schedule_map(sch, other, self.target)
 
     def _by_lanes(self, sch: Schedule, name: str, spatial: int, decisions: Decisions) -> None:
         lanes, vectors = self.nest.lanes, int(decisions["vectors"])

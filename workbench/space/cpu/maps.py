@@ -8,7 +8,7 @@ from workbench.ir.expr import Holds, IndexValue, walk
 from workbench.ir.index import Var
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
-from workbench.space.cpu.nests import Nest, load_cycles, volume
+from workbench.space.cpu.nests import Nest, load_cycles, selectors, volume
 from workbench.space.cpu.stage import (
     FAR_BYTES,
     NEAR_BYTES,
@@ -39,6 +39,8 @@ class MapStage(Stage):
         self.vector = min(reversed(axes), key=lambda axis: _vector_cycles(nest, axis), default=None)
         self.across = self._transposed_axis()
         self.run = self._dense_run() if self.across is None else []
+        tested = nest.block.loops_of(selectors(nest.block)) if self.across is None else ()
+        self.selectors = [axis for axis in axes if axis in tested and axis != self.vector][-2:]
         self.knobs = {"parallel": self.parallel_choices}
         if self.across is not None:
             self.knobs = {
@@ -46,7 +48,7 @@ class MapStage(Stage):
                 "rows": (32, 8, 16, 64, 128),
                 "columns": (64, 16, 32, 256, 1024),
             }
-        elif self.vector is not None:
+        elif self.vector is not None and not self.selectors:
             self.knobs = {**self.knobs, "vectors": (0, 1, 2, 4, 8)}
 
     def _transposed_axis(self) -> Var | None:
@@ -88,6 +90,7 @@ class MapStage(Stage):
         size = nest.bytes_touched
         rate = NEAR_BYTES if size < self.target.processor.caches[1] else FAR_BYTES
         each_point = 0.5 if self.across is not None else _vector_cycles(nest, self.vector)
+        each_point /= volume(self.selectors)
         cycles = max(nest.points * each_point, size / rate)
         return self.shared_out(
             cycles, max(nest.points // min(PIECE, self.vector.extent), 1), decisions["parallel"]
@@ -96,43 +99,65 @@ class MapStage(Stage):
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
         if self.vector is None:
             return
-        loops = self.handles(sch)
-        nest = self.nest
-        inner = self.run or [self.across, self.vector]
+        loops, nest = self.handles(sch), self.nest
+        inner = [self.vector, self.across, *self.run, *self.selectors]
         others = [axis for axis in nest.loops if axis not in inner]
-        # Memory is walked in order: that of a lone input, which is then read ahead, or the output's.
+        # Memory is walked in order: that of a lone input, to have it read ahead, or the output's.
         is_copy = len(nest.inputs) == 1 and self.across is None
         guide = (nest.inputs[0] if is_copy else nest.output).strides
         if all(guide[axis] or axis.extent == 1 for axis in others):
             others.sort(key=lambda axis: -abs(guide[axis] or 1 << 62))
         outer: list[Handle | None] = [loops[axis] for axis in others]
         if self.across is not None:
-            rows = tiled(
-                sch, loops[self.across], [max(int(decisions["rows"]), nest.lanes), nest.lanes]
-            )
-            columns = tiled(
-                sch, loops[self.vector], [max(int(decisions["columns"]), nest.lanes), nest.lanes]
-            )
-            outer += [rows[0], columns[0]]
-            arrange(sch, self.name, [*outer, rows[1], columns[1], rows[2], columns[2]])
-            sch.unroll(rows[2])
-            sch.vectorize(columns[2])
+            outer += self._in_squares(sch, outer, loops[self.across], loops[self.vector], decisions)
+        elif self.selectors:
+            chunks, lanes = tiled(sch, loops[self.vector], [nest.lanes])
+            unrolled = [loops[axis] for axis in self.selectors]
+            arrange(sch, self.name, [*outer, chunks, *unrolled, lanes])
+            for loop in unrolled:
+                sch.unroll(loop)
+            sch.vectorize(lanes)
         else:
-            run = [loops[axis] for axis in self.run]
-            arrange(sch, self.name, [*outer, *run])
-            lanes = sch.fuse(*run) if len(run) > 1 else run[0]
-            is_long = decisions["parallel"] and volume(others) < 4 * self.threads
-            width = int(decisions["vectors"]) * nest.lanes
-            piece = min(
-                PIECE,
-                -(-sch.get(lanes).extent // (4 * self.threads * 8 * nest.lanes)) * 8 * nest.lanes,
-            )
-            sizes = [piece] * bool(is_long) + [width] * bool(width)
-            levels = tiled(sch, lanes, sizes)
-            sch.vectorize(levels[-1])
-            outer += levels[:1] if is_long else []
+            is_short = bool(decisions["parallel"]) and volume(others) < 4 * self.threads
+            outer += self._in_rows(sch, outer, [loops[x] for x in self.run], decisions, is_short)
         if decisions["parallel"]:
             run_in_parallel(sch, outer, self.threads)
+
+    def _in_squares(
+        self,
+        sch: Schedule,
+        outer: list[Handle | None],
+        across: Handle,
+        vector: Handle,
+        decisions: Decisions,
+    ) -> list[Handle | None]:
+        """Blocks of squares that are turned in registers. Gives the loops over the blocks."""
+        lanes = self.nest.lanes
+        rows = tiled(sch, across, [max(int(decisions["rows"]), lanes), lanes])
+        columns = tiled(sch, vector, [max(int(decisions["columns"]), lanes), lanes])
+        levels = [loop for pair in zip(rows, columns, strict=True) for loop in pair]
+        arrange(sch, self.name, [*outer, *levels])
+        sch.unroll(rows[2])
+        sch.vectorize(columns[2])
+        return levels[:2]
+
+    def _in_rows(
+        self,
+        sch: Schedule,
+        outer: list[Handle | None],
+        run: list[Handle],
+        decisions: Decisions,
+        in_pieces: bool,
+    ) -> list[Handle | None]:
+        """One long vector loop. With `in_pieces`, gives a loop over its parts, for the threads."""
+        arrange(sch, self.name, [*outer, *run])
+        row = sch.fuse(*run) if len(run) > 1 else run[0]
+        unit = 8 * self.nest.lanes
+        piece = min(PIECE, math.ceil(sch.get(row).extent / (4 * self.threads * unit)) * unit)
+        width = int(decisions["vectors"]) * self.nest.lanes
+        levels = tiled(sch, row, [piece] * in_pieces + [width] * bool(width))
+        sch.vectorize(levels[-1])
+        return levels[:in_pieces]
 
 
 def schedule_map(sch: Schedule, name: str, target: Target, may_be_parallel: bool = True) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from workbench.analysis.accesses import Access, Role, accesses
-from workbench.ir.expr import Buffer, Call, walk
+from workbench.ir.expr import Buffer, Call, Const, Holds, walk
 from workbench.ir.index import Index, Var, flatten
 from workbench.ir.operators import MATH
 from workbench.ir.program import Block, IteratorKind, Kernel, Loop, LoopKind
@@ -17,6 +18,8 @@ from workbench.target import Target
 
 #: Rough cycles for one vector operation, where that is more than half a cycle.
 _SLOW = {"div": 4.0, "sqrt": 5.0, "floordiv": 20.0, "mod": 20.0} | dict.fromkeys(MATH, 10.0)
+#: Tests of the loop variables are made once for a whole tile, away from the borders.
+_FREE = ("select", "and", "or")
 
 
 class Operand(NamedTuple):
@@ -54,6 +57,12 @@ class Nest:
     def points(self) -> int:
         return volume(self.loops)
 
+    @cached_property
+    def has_borders(self) -> bool:
+        """Whether its statement tests the loop variables, as padding does."""
+        parts = (*walk(self.block.value), *walk(self.block.condition))
+        return any(isinstance(part, Holds) for part in parts)
+
     @property
     def bytes_touched(self) -> int:
         operands = {each.buffer: each for each in (*self.inputs, self.output)}
@@ -74,6 +83,18 @@ class Nest:
 
 def volume(variables: Sequence[Var]) -> int:
     return math.prod(variable.extent for variable in variables)
+
+
+def selectors(block: Block) -> list[Var]:
+    """The short iterators that choose among formulas, as the rows of a small transform do."""
+    tests = [part.guard.variables for part in walk(block.value) if isinstance(part, Holds)]
+    is_padding = any(
+        isinstance(arg, Const)
+        for part in walk(block.value)
+        if isinstance(part, Call) and part.op == "select"
+        for arg in part.args
+    )
+    return [] if is_padding else [v for v in block.iterators if v.extent <= 8 and {v} in tests]
 
 
 def block_named(kernel: Kernel, name: str) -> Block:
@@ -119,7 +140,7 @@ def nest_of(kernel: Kernel, name: str, target: Target) -> Nest:
         operand(found[-1]),
         tuple(operand(each) for each in found if each.role is Role.READ and each.step > 1),
         lanes,
-        max(sum(_SLOW.get(each.op, 0.25) for each in calls), 0.5),
+        max(sum(_SLOW.get(each.op, 0.25) for each in calls if each.op not in _FREE), 0.5),
         len(loops) == len(around),
     )
 

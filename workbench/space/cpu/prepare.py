@@ -11,6 +11,7 @@ from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, block
 from workbench.schedule.handles import unique_name
 from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import working_kernel
+from workbench.space.cpu.nests import selectors
 from workbench.space.cpu.stage import attempt
 
 #: Separating a nest keeps its temporaries whole, so it is done only while those stay this small.
@@ -56,6 +57,8 @@ def _separate_all(sch: Schedule, names: set[str]) -> None:
 
 
 def _is_worth_inlining(kernel: Kernel, block: Block, eagerly: bool) -> bool:
+    if selectors(block):
+        return False  # Its tests vanish only while it has loops of its own to unroll.
     users = readers(kernel, block.buffer)
     size = sum(1 for _ in walk(block.value))
     counts = [sum(load.buffer == block.buffer for load in user.loads) for user in users]
@@ -87,6 +90,12 @@ def inline(sch: Schedule, eagerly: bool) -> None:
             and _is_worth_inlining(kernel, block, eagerly)
         ):
             attempt(sch, sch.compute_inline, name)
+
+
+def prepare(sch: Schedule, separates: bool, eagerly: bool) -> None:
+    if separates:
+        separate(sch)
+    inline(sch, eagerly)
 
 
 def simple_block(root: Statement) -> Block | None:

@@ -34,6 +34,7 @@ class Stage(ABC):
         self.nest = nest
         self.target = target
         self.name = nest.block.name
+        self._default: Decisions | None = None
         self.threads = target.threads if nest.is_outermost else 1
 
     @abstractmethod
@@ -43,12 +44,15 @@ class Stage(ABC):
     @abstractmethod
     def apply(self, sch: Schedule, decisions: Decisions) -> None: ...
 
-    def start(self) -> Decisions:
-        """Where the descent to the default begins."""
-        return {name: values[0] for name, values in self.knobs.items()}
+    def search_default(self) -> Decisions:
+        return descend(
+            self.knobs, {name: values[0] for name, values in self.knobs.items()}, self.cost
+        )
 
     def default(self) -> Decisions:
-        return descend(self.knobs, self.start(), self.cost)
+        if self._default is None:
+            self._default = self.search_default()
+        return self._default
 
     def features(self, decisions: Decisions) -> Mapping[str, float]:
         return {}

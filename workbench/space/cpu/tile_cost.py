@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+from workbench.ir.dtypes import i8, i32, u8
+from workbench.ir.expr import Call, Load
 from workbench.ir.index import Var
 from workbench.space.cpu.nests import Nest, Operand, load_cycles, volume
 from workbench.space.cpu.stage import FAR_BYTES, NEAR_BYTES
@@ -14,6 +17,8 @@ from workbench.target import Processor
 
 #: Cycles before a multiply-add's result can be used again.
 LATENCY = 4
+#: A reduction loop this short is unrolled whole.
+SHORT = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,49 @@ class Roles:
     panel: Operand | None
     panel_axis: int | None
 
+    @cached_property
+    def dot_product(self) -> str | None:
+        """The intrinsic that does four steps of the innermost reduction at once, if one fits."""
+        nest, panel, step = self.nest, self.panel, self.nest.reductions[-1]
+        op, product = nest.block.accumulation or ("", None)
+        if (
+            op != "add"
+            or not isinstance(product, Call)
+            or (product.op, product.dtype) != ("mul", i32)
+        ):
+            return None
+        widened = [x.args[0] for x in product.args if isinstance(x, Call) and x.op == "cast"]
+        others = [each for each in nest.inputs if each is not panel]
+        if panel is None or self.panel_axis is None or len(others) != 1:
+            return None
+        fits = (
+            [isinstance(each, Load) for each in widened] == [True, True]
+            and panel.buffer.dtype is i8
+            and others[0].buffer.dtype in (u8, i8)
+            and (others[0].strides[step], others[0].strides[self.columns]) == (1, 0)
+            and any(index.as_var == step for index in panel.access.indices)
+            and step.start == step.extent % 4 == self.columns.extent % nest.lanes == 0
+        )
+        return f"dot_{nest.lanes}x4_{others[0].buffer.dtype}i8i32" if fits else None
+
+    @cached_property
+    def window(self) -> tuple[Var, ...]:
+        """The short innermost reduction loops, which are unrolled."""
+        steps = self.nest.reductions
+        if volume(steps) <= 9:
+            return steps
+        return steps[-1:] if steps[-1].extent <= SHORT else ()
+
+    def slides(self, operand: Operand) -> int:
+        """The distance between the windows of neighbouring rows, where they overlap. Else 0."""
+        if not self.rows or not self.window:
+            return 0
+        for index in operand.access.indices:
+            along, tap = index.stride(self.rows[-1]), index.stride(self.window[-1])
+            if along and tap == 1 and 0 < along < self.window[-1].extent:
+                return along
+        return 0
+
 
 def roles_for(nest: Nest, columns: Var) -> Roles:
     others = [axis for axis in nest.spatial if axis != columns]
@@ -40,22 +88,30 @@ def roles_for(nest: Nest, columns: Var) -> Roles:
         moving, key=lambda x: volume([v for v in others if v in x.moves_with]), default=None
     )
     rows = tuple(axis for axis in others if panel is None or axis not in panel.moves_with)
-    axes = (
-        [n for n, index in enumerate(panel.access.indices) if columns in index.variables]
-        if panel
-        else []
-    )
+    if not rows and others and nest.output.strides[columns] == 1:
+        # Nothing is shared, as in pooling, but several rows still hide the latency.
+        rows, panel = tuple(others), None
+    indices = panel.access.indices if panel else ()
+    axes = [n for n, index in enumerate(indices) if columns in index.variables]
     is_packable = (
         panel is not None
         and len(axes) == 1
-        and panel.access.indices[axes[0]].as_var == columns
+        and indices[axes[0]].as_var == columns
         and columns.start == 0
-        and all(index.is_affine for index in panel.access.indices)
+        and all(index.is_affine for index in indices)
         and sum(each.buffer == panel.buffer for each in nest.inputs) == 1
     )
     batch = tuple(axis for axis in others if axis not in rows)
+    # One image after another: a leading axis is no row if the others give enough of them.
+    while len(rows) > 2:
+        batch, rows = (*batch, rows[0]), rows[1:]
     depth = max(nest.reductions, key=lambda axis: axis.extent)
-    return Roles(nest, columns, rows, batch, depth, panel, axes[0] if is_packable else None)
+    roles = Roles(nest, columns, rows, batch, depth, panel, axes[0] if is_packable else None)
+    if any(roles.slides(each) and each.strides[columns] == 0 for each in nest.inputs):
+        # Unrolling the window would hold each broadcast value for several steps, and so spill.
+        steps = (*(axis for axis in nest.reductions if axis != depth), depth)
+        return replace(roles, nest=replace(nest, reductions=steps))
+    return roles
 
 
 class Tiling(NamedTuple):
@@ -72,7 +128,7 @@ class Tiling(NamedTuple):
     run: int
 
 
-def even(extent: int, size: int, unit: int) -> int:
+def _even(extent: int, size: int, unit: int) -> int:
     """A multiple of `unit` near `size` that cuts an extent into blocks of nearly equal size."""
     count = math.ceil(extent / max(size, unit))
     return math.ceil(extent / count / unit) * unit
@@ -81,18 +137,17 @@ def even(extent: int, size: int, unit: int) -> int:
 def tiling(roles: Roles, decisions: Decisions) -> Tiling:
     rows, columns = roles.rows, roles.columns.extent
     tile_columns = int(decisions["vectors"]) * roles.nest.lanes
-    block_columns = even(columns, int(decisions["columns"]), tile_columns)
-    depth = even(roles.depth.extent, int(decisions["depth"]), int(decisions["unroll"]))
+    block_columns = _even(columns, int(decisions["columns"]), tile_columns)
+    unit = int(decisions["unroll"]) * (4 if roles.dot_product else 1)
+    depth = _even(roles.depth.extent, int(decisions["depth"]), unit)
     tile_rows, wanted = int(decisions["tile_rows"]), int(decisions["rows"])
     if len(rows) <= 1:
-        outer = block = run = min(even(volume(rows), wanted, tile_rows), volume(rows))
+        outer = block = run = min(_even(volume(rows), wanted, tile_rows), volume(rows))
     else:
-        inner = volume(rows[1:])
-        outer = max(
-            n
-            for n in range(1, max(min(wanted // inner, rows[0].extent), 1) + 1)
-            if rows[0].extent % n == 0
-        )
+        inner, extent = volume(rows[1:]), rows[0].extent
+        outer = _even(extent, max(wanted // inner, 1), 1)
+        while decisions["fuse_rows"] and extent % outer:
+            outer -= 1  # A short last block would put a test on each row of a tile.
         block = outer * inner
         run = block if decisions["fuse_rows"] else rows[-1].extent
     return Tiling(min(tile_rows, run), tile_columns, outer, block, block_columns, depth, run)
@@ -103,92 +158,118 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
     return [(n, count) for n, count in ((size, extent // size), (extent % size, 1)) if n and count]
 
 
-def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
-    """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
-    nest, panel, columns, lanes = roles.nest, roles.panel, roles.columns, roles.nest.lanes
-    sizes = tiling(roles, decisions)
+def _fits_registers(roles: Roles, sizes: Tiling, processor: Processor) -> bool:
+    vectors = math.ceil(min(sizes.tile_columns, roles.columns.extent) / roles.nest.lanes)
+    operands = vectors + 1 if sizes.tile_rows > 1 else 1
+    has_vnni = not processor.features.isdisjoint({"avx512vnni", "avxvnni", "dotprod"})
+    if roles.dot_product and not has_vnni:
+        operands = 2 * operands + 2  # Both sides are widened into two halves.
+    if any(roles.slides(each) for each in roles.nest.inputs):
+        operands = max(operands, processor.vector_registers // 2)  # Room for the window.
+    return sizes.tile_rows * vectors + operands <= processor.vector_registers
+
+
+def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registers: int) -> float:
+    """Cycles for one step of the reduction on one register tile."""
+    nest, columns = roles.nest, roles.columns
+    loads = 0.0
+    for each in nest.inputs:
+        is_packed = decisions["pack"] != "no" and each is roles.panel
+        count = float(height if roles.rows and roles.rows[-1] in each.moves_with else 1)
+        if (distance := roles.slides(each)) and not decisions["fuse_rows"]:
+            count = 1 + (height - 1) * distance / roles.window[-1].extent
+        count *= vectors if each.strides[columns] != 0 else 1
+        loads += count * (0.5 if is_packed else load_cycles(each, columns, nest.lanes))
+    arithmetic = height * vectors * nest.cycles
+    issue = (arithmetic + loads) / 2 + 0.5 / int(decisions["unroll"])
+    # A tile that only just hides the latency stalls at every hiccup, unless the reduction is so
+    # short that the next tile can start early. Many rows run out of address registers.
+    stalls = LATENCY * (1.15 if volume(nest.reductions) > 9 else 0.5)
+    crowding = 1 + 0.04 * max(height - registers // 4 - 2, 0)
+    cycles = max(arithmetic + 0.2 * loads, loads, issue, stalls) * crowding
+    return cycles / 3 if roles.dot_product else cycles
+
+
+def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
+    """Cycles spent waiting for operands, and packing them."""
+    nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
     first, second, _ = processor.caches
-    pack = decisions["pack"]
-    rows, depth, batch = volume(roles.rows), volume(nest.reductions), volume(roles.batch)
-    row_axis = roles.rows[-1] if roles.rows else None
-
-    tall = processor.vector_registers // 4 + 2
-
-    def step(height: int, vectors: int) -> float:
-        loads = sum(
-            (0.5 if pack != "no" and each is panel else load_cycles(each, columns, lanes))
-            * (vectors if each.strides[columns] != 0 else 1)
-            * (height if row_axis in each.moves_with else 1)
-            for each in nest.inputs
-        )
-        arithmetic = height * vectors * nest.cycles
-        issue = (arithmetic + loads) / 2 + 0.5 / int(decisions["unroll"])
-        # A tile that only just hides the latency stalls at every hiccup.
-        stalls = LATENCY * 1.15
-        # Many rows also run out of address registers, and of ways in one set of the cache.
-        return max(arithmetic + 0.2 * loads, loads, issue, stalls) * (
-            1 + 0.04 * max(height - tall, 0)
-        )
-
-    vectors = math.ceil(min(sizes.tile_columns, columns.extent) / lanes)
-    held = sizes.tile_rows * vectors + (vectors + 1 if sizes.tile_rows > 1 else 1)
-    if held > processor.vector_registers:
-        return {"compute": math.inf, "tasks": 1}
-    run = rows if len(roles.rows) <= 1 else sizes.run
-    tiles = [
-        (height, math.ceil(width / lanes), down * across * (rows // run) * batch)
-        for height, down in _pieces(run, sizes.tile_rows)
-        for width, across in _pieces(columns.extent, sizes.tile_columns)
-    ]
+    row_blocks = math.ceil(volume(roles.rows) / sizes.block_rows)
     passes = math.ceil(roles.depth.extent / sizes.block_depth)
-    inner_loops = depth / nest.reductions[-1].extent * (nest.reductions[-1].extent > 4)
-    parts = {
-        "compute": sum(step(height, width) * count for height, width, count in tiles) * depth,
-        "tiles": sum(((h * w + 12) * passes + 4 * inner_loops) * count for h, w, count in tiles),
-    }
-
-    row_blocks = math.ceil(rows / sizes.block_rows)
-    column_blocks = math.ceil(columns.extent / sizes.block_columns)
-    block_columns, block_depth = min(sizes.block_columns, columns.extent), depth / passes
-    element = nest.output.buffer.dtype.bytes
-    result = rows * columns.extent * batch * element
-    is_near = sizes.block_rows * block_columns * element < second / 4
-    parts["output"] = (passes - 1) * result / (4 * NEAR_BYTES if is_near else FAR_BYTES)
-    if nest.output.strides[columns] != 1:
-        parts["output"] += result / element * 0.6
-
-    # The operand that the inner loop over tiles sweeps should stay in the second level of cache.
+    block_columns = min(sizes.block_columns, columns.extent)
+    block_depth = volume(nest.reductions) / passes
     rows_outside = decisions["order"] == "rows"
     sweeps = math.ceil(sizes.block_rows / sizes.tile_rows)
-    parts["panel"] = parts["others"] = parts["packing"] = 0.0
+    parts = dict.fromkeys(("panel", "others", "packing"), 0.0)
     for each in nest.inputs:
-        size = min(volume(list(each.moves_with)), each.buffer.size) * each.buffer.dtype.bytes
-        if each is not panel:
-            block = size / batch / row_blocks / passes
-            repeats = 1 if each.strides[columns] != 0 else column_blocks
-            if not rows_outside and each.strides[columns] == 0:
+        element = each.buffer.dtype.bytes
+        size = min(volume(list(each.moves_with)), each.buffer.size) * element
+        is_far = size > second / 2
+        if each is not roles.panel:
+            repeats = 1
+            if each.strides[columns] == 0:
+                block = size / volume(roles.batch) / row_blocks / passes
                 across = math.ceil(columns.extent / sizes.tile_columns)
-                repeats = across if block > second / 2 else repeats
-                parts["others"] += size * across / NEAR_BYTES * 0.15 * (block > first / 2)
-            parts["others"] += size * repeats / FAR_BYTES * (0.4 if size > second / 2 else 0.1)
+                repeats = math.ceil(columns.extent / block_columns)
+                if not rows_outside:
+                    repeats = across if block > second / 2 else repeats
+                    parts["others"] += size * across / NEAR_BYTES * 0.15 * (block > first / 2)
+            elif (block_columns if rows_outside else sizes.tile_columns) < min(columns.extent, 256):
+                repeats = 3  # Short pieces of each row are not read ahead.
+            parts["others"] += size * repeats / FAR_BYTES * (0.4 if is_far else 0.1)
             continue
+        # What the inner loop over tiles sweeps should stay in the second level of cache.
         width = block_columns if rows_outside else min(sizes.tile_columns, columns.extent)
-        block = block_depth * width * each.buffer.dtype.bytes
-        all_sweeps = size * sweeps * row_blocks
+        block, swept = block_depth * width * element, size * sweeps * row_blocks / NEAR_BYTES
         if block > first * 0.75 and sweeps > 1:
-            parts["panel"] += all_sweeps / NEAR_BYTES * (0.08 if block <= second * 0.55 else 0.8)
-        parts["panel"] += size * row_blocks / FAR_BYTES * (0.5 if size > second / 2 else 0.1)
-        if pack == "no":
-            gap = abs(each.strides[nest.reductions[-1]] or 0) * each.buffer.dtype.bytes
-            if gap > 2 * sizes.tile_columns * element and gap * block_depth > first:
-                # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
-                streams = block_depth <= 16 and block_columns >= 256
-                parts["panel"] += (
-                    0 if streams else all_sweeps / NEAR_BYTES * (1.5 if gap % 512 == 0 else 0.6)
-                )
-        else:
-            speed = 0.3 if each.strides[columns] == 1 else 0.7
-            copies = row_blocks if pack == "block" else 1.6
-            parts["packing"] = size / each.buffer.dtype.bytes * copies * speed
-            parts["packing"] += 3000 * (pack == "whole")
-    return {**parts, "tasks": batch * row_blocks * column_blocks}
+            parts["panel"] += swept * (0.08 if block <= second * 0.55 else 0.8)
+        parts["panel"] += size * row_blocks / FAR_BYTES * (0.25 if is_far else 0.1)
+        gap = abs(each.strides[nest.reductions[-1]] or 0) * element
+        if decisions["pack"] != "no":
+            speed = 0.3 if each.strides[columns] == 1 else 0.5
+            copies = row_blocks if decisions["pack"] == "block" else 1.6 if is_far else 1.3
+            parts["packing"] = size / element * copies * speed
+        elif gap > 2 * sizes.tile_columns * element and gap * block_depth > first:
+            # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
+            if block_depth > 16 or block_columns < 256:
+                parts["panel"] += swept * (1.5 if gap % 512 == 0 else 0.6)
+    return parts
+
+
+def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
+    """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
+    nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
+    if not _fits_registers(roles, sizes, processor):
+        return {"compute": math.inf, "tasks": 1}
+    rows, depth, batch = volume(roles.rows), volume(nest.reductions), volume(roles.batch)
+    run = rows if len(roles.rows) <= 1 else sizes.run
+    passes = math.ceil(roles.depth.extent / sizes.block_depth)
+    inner_loops = 0 if roles.window else depth / nest.reductions[-1].extent
+    compute = tiles = 0.0
+    for height, down in _pieces(run, sizes.tile_rows):
+        for width, across in _pieces(columns.extent, sizes.tile_columns):
+            vectors, count = math.ceil(width / nest.lanes), down * across * (rows // run) * batch
+            compute += (
+                _step(roles, decisions, height, vectors, processor.vector_registers) * depth * count
+            )
+            tiles += ((height * vectors + 12) * passes + 4 * inner_loops * passes) * count
+    if nest.has_borders:
+        # A tile that touches a border tests each of its loads.
+        share = 1 if decisions["fuse_rows"] else 2 * sizes.tile_rows / run + 2 * run / rows
+        compute *= 1 + min(share, 1) * (1 if roles.window == nest.reductions else 3)
+
+    element = nest.output.buffer.dtype.bytes
+    result = rows * columns.extent * batch * element
+    block = sizes.block_rows * min(sizes.block_columns, columns.extent) * element
+    rate = 4 * NEAR_BYTES if block < processor.caches[1] / 4 else FAR_BYTES
+    # With more than one pass, the block of the result is also cleared first and read again.
+    output = (passes if passes > 1 else decisions["fuse_rows"] == 1) * result / rate
+    if nest.output.strides[columns] != 1:
+        output += result / element * (1.5 if rate == FAR_BYTES else 0.8) + 0.03 * compute
+    if decisions["order"] != "rows" and result > processor.caches[1] / 2 and block > result / 8:
+        output += result / FAR_BYTES * 0.5  # Narrow stripes of the result are not read ahead.
+    tasks = (
+        batch * math.ceil(rows / sizes.block_rows) * math.ceil(columns.extent / sizes.block_columns)
+    )
+    parts = {"compute": compute, "tiles": tiles, "output": output, "tasks": tasks}
+    return parts | _traffic(roles, decisions, processor)

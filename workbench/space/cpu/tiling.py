@@ -20,6 +20,8 @@ from workbench.schedule.schedule import Schedule
 from workbench.space.cpu.maps import schedule_map
 from workbench.space.cpu.nests import Nest, volume
 from workbench.space.cpu.stage import (
+    FAR_BYTES,
+    NEAR_BYTES,
     Stage,
     arrange,
     attempt,
@@ -55,13 +57,20 @@ def vector_axes(nest: Nest) -> list[Var]:
 
 
 class TiledStage(Stage):
-    def __init__(self, nest: Nest, target: Target, columns: Var, epilogue: str | None) -> None:
-        super().__init__(nest, target)
+    """`prologue` names a block that feeds only this one, and `epilogue` one that it feeds."""
+
+    def __init__(
+        self, nest: Nest, target: Target, columns: Var, prologue: str | None, epilogue: str | None
+    ) -> None:
         roles = self.roles = roles_for(nest, columns)
+        nest = roles.nest
+        super().__init__(nest, target)
+        self.prologue = prologue
         self.epilogue = epilogue
         rows = volume(roles.rows)
         most = math.ceil(columns.extent / nest.lanes)
-        innermost = nest.reductions[-1].extent
+        steps = nest.reductions[-1].extent // (4 if roles.dot_product else 1)
+        packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
         self.knobs = {
             "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
             "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
@@ -70,10 +79,12 @@ class TiledStage(Stage):
             "depth": _up_to(roles.depth.extent, 32 if rows > 4 else 4),
             "order": ("rows", "columns") if rows > 1 else ("rows",),
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
-            "pack": ("no",) if roles.panel_axis is None else ("no", "block", "whole"),
+            "pack": packs[1:] if roles.dot_product else packs,
             "unroll": tuple(
-                n for n in (1, 2, 4) if n == 1 or (innermost > 4 and innermost % n == 0)
+                n for n in (1, 2, 4) if n == 1 or (not roles.window and steps % n == 0)
             ),
+            "prefetch": (0, 16, 64) if roles.panel and steps >= 16 else (0,),
+            "prologue": ("before", "block") if prologue else ("before",),
             "parallel": self.parallel_choices,
         }
 
@@ -84,15 +95,40 @@ class TiledStage(Stage):
     def cost(self, decisions: Decisions) -> float:
         parts = estimate(self.roles, decisions, self.target.processor)
         tasks = int(parts.pop("tasks"))
-        return self.shared_out(sum(parts.values()), tasks, decisions["parallel"])
+        before, inside = self._prologue_cycles(decisions)
+        cycles = (sum(parts.values()) + inside) * (1.005 if decisions["prefetch"] else 1)
+        return before + self.shared_out(cycles, tasks, decisions["parallel"])
 
-    def default(self) -> Decisions:
+    def _prologue_cycles(self, decisions: Decisions) -> tuple[float, float]:
+        """What the prologue costs before the nest, and within it."""
+        fed = next((x for x in self.nest.inputs if x.buffer.name == self.prologue), None)
+        if fed is None:
+            return 0.0, 0.0
+        roles, sizes = self.roles, tiling(self.roles, decisions)
+        size = fed.buffer.size * fed.buffer.dtype.bytes
+        second = self.target.processor.caches[1]
+        if decisions["prologue"] == "before":
+            cycles = size / (FAR_BYTES / 2 if size > second / 4 else NEAR_BYTES / 2)
+            return self.shared_out(cycles, 16 * self.threads, decisions["parallel"]), 0.0
+        # Each block repeats the halo, and whatever its columns or its batch do not select.
+        repeats = volume([axis for axis in roles.batch if axis not in fed.moves_with])
+        if roles.columns not in fed.moves_with:
+            repeats *= math.ceil(roles.columns.extent / sizes.block_columns)
+        if roles.rows and roles.rows[0] not in fed.moves_with:
+            repeats *= math.ceil(volume(roles.rows) / sizes.block_rows)
+        halo = 1 + 2 / sizes.block_outer if len(roles.rows) > 1 else 3 if roles.batch else 1
+        share = sizes.block_rows / volume(roles.rows)
+        rate = NEAR_BYTES / 2 if size * share * halo < second / 4 else FAR_BYTES / 2
+        return 0.0, size * repeats * halo / rate
+
+    def search_default(self) -> Decisions:
         knobs = self.knobs
         whole: dict[str, Choice] = {name: values[-1] for name, values in knobs.items()}
-        whole |= {"unroll": 1, "order": "rows", "parallel": knobs["parallel"][0]}
+        whole |= {knob: knobs[knob][0] for knob in ("unroll", "prefetch", "order", "parallel")}
         # The two sides of the register tile only make sense together, so all pairs are tried.
         tiles = [
-            {**whole, "tile_rows": rows, "vectors": vectors}
+            {**whole, "tile_rows": rows, "vectors": vectors, "fuse_rows": fuse}
+            for fuse in knobs["fuse_rows"]
             for rows in knobs["tile_rows"]
             for vectors in knobs["vectors"]
         ]
@@ -125,23 +161,35 @@ class TiledStage(Stage):
         row_block, row_loops, row_tile = self._tile_rows(sch, loops, decisions)
         depth_block, loops[roles.depth] = tiled(sch, loops[roles.depth], [sizes.block_depth])  # type: ignore[assignment]
         *steps, innermost = (loops[axis] for axis in nest.reductions)
-        extent, factor = sch.get(innermost).extent, int(decisions["unroll"])
-        last, unrolled = tiled(sch, innermost, [extent if extent <= 4 else factor])
+        unrolled = [loops[axis] for axis in roles.window if not roles.dot_product]
+        quad: list[Handle | None] = []
+        if roles.dot_product:
+            innermost, four = sch.split(innermost, [None, 4])
+            columns[2], lanes = sch.split(columns[2], [None, nest.lanes])
+            quad = [lanes, four]
+        if not unrolled and int(decisions["unroll"]) > 1:
+            innermost, part = sch.split(innermost, [None, int(decisions["unroll"])])
+            unrolled = [part]
+        steps = [loop for loop in (*steps, innermost) if loop not in unrolled]
 
         units = [loops[axis] for axis in nest.loops if axis.extent == 1]
         blocks = [*units, *(loops[axis] for axis in roles.batch), columns[0], row_block]
         tiles = (
             [*row_loops, columns[1]] if decisions["order"] == "rows" else [columns[1], *row_loops]
         )
-        inner = [*steps, last, unrolled, row_tile, columns[2]]
+        inner = [*steps, *unrolled, row_tile, columns[2], *quad]
         arrange(sch, self.name, [*blocks, depth_block, *tiles, *inner])
-        for loop in present([unrolled, row_tile]):
+        for loop in present([*unrolled, row_tile]):
             sch.unroll(loop)
-        sch.vectorize(columns[2])
+        (sch.unroll if quad else sch.vectorize)(columns[2])
 
         if decisions["pack"] != "no":
             places = present([*blocks, depth_block]) if decisions["pack"] == "block" else []
             self._pack(sch, sizes.tile_columns, places[-1] if places else None)
+        if self.prologue is not None:
+            places = present(blocks) if decisions["prologue"] == "block" else []
+            is_moved = bool(places) and attempt(sch, sch.compute_at, self.prologue, places[-1])
+            schedule_map(sch, self.prologue, self.target, may_be_parallel=not is_moved)
         if epilogue is not None:
             # Straight after the register tile if that is final, and a plain box of the output.
             is_box = not decisions["fuse_rows"] and nest.output.strides[roles.columns] == 1
@@ -149,6 +197,12 @@ class TiledStage(Stage):
             self._finish(sch, epilogue, present([*blocks, *tiles] if at_tile else blocks), at_tile)
         if decisions["parallel"]:
             run_in_parallel(sch, blocks, self.threads)
+        if quad:
+            sch.tensorize(quad[0], roles.dot_product)
+        if decisions["prefetch"] and steps and roles.panel is not None:
+            position = nest.block.reads.index(roles.panel.buffer)
+            distance = int(decisions["prefetch"]) // int(decisions["unroll"])
+            attempt(sch, sch.prefetch, steps[-1], sch.get(self.name).reads[position].name, distance)
 
     def _tile_rows(
         self, sch: Schedule, loops: dict[Var, Handle], decisions: Decisions
@@ -199,13 +253,18 @@ class TiledStage(Stage):
         axes = sorted((n for n in range(len(names)) if n != roles.panel_axis), key=position)
         batch = [names[axis] for axis in axes if position(axis) < 0]
         depth = [names[axis] for axis in axes if position(axis) >= 0]
-        layout = ", ".join([*batch, f"{across} // {width}", *depth, f"{across} % {width}"])
+        places = [*batch, f"{across} // {width}", *depth, f"{across} % {width}"]
+        if roles.dot_product:
+            places[-2:] = [f"{depth[-1]} // 4", places[-1], f"{depth[-1]} % 4"]
+        layout = ", ".join(places)
         sch.transform_layout(copy, ("write", 0), f"lambda {', '.join(names)}: ({layout})")
         if place is not None:
             sch.compute_at(copy, place)
         else:
             own = sch.get_loops(copy)[-len(names) :]
             tiled(sch, own[roles.panel_axis], [width])
+            if roles.dot_product:
+                tiled(sch, own[axes[-1]], [4])
         schedule_map(sch, copy.name, self.target, may_be_parallel=place is None)
 
     def _finish(self, sch: Schedule, epilogue: str, places: list[Handle], at_tile: bool) -> None:
