@@ -12,6 +12,7 @@ import workbench as wb
 from tests.tuner.helpers import ONE_THREAD, assert_multiplies, hand_schedule, matmul, scale
 from workbench.tuner.database import best_schedule
 from workbench.tuner.keys import family_key, target_key
+from workbench.tuner.records import Records
 from workbench.tuner.store import DatabaseError
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -34,6 +35,15 @@ def test_records_come_fastest_first_for_their_kernel_and_target(db):
     assert records[0].trace == trace
     assert len(db) == 5
     assert db.records(matmul(), wb.Target("cuda", arch="sm_80")) == []
+
+
+def test_many_records_are_read_in_pages(db, monkeypatch):
+    monkeypatch.setattr(Records, "PAGE", 4)
+    for n in range(11):
+        db.commit(scale(), wb.Trace(), n * 7 % 11 + 1)
+    records = db.records(scale())
+    assert (records[-1].seconds, [each.seconds for each in records[3:6]]) == (11, [4, 5, 6])
+    assert [each.seconds for each in records] == list(range(1, 12))
 
 
 def test_reading_never_creates_the_file(db):

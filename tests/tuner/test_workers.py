@@ -98,6 +98,15 @@ def test_a_crash_costs_one_trial(monkeypatch):
     assert outcomes[1].seconds < 1
 
 
+def test_the_emulator_ranks_by_estimates_and_stores_no_time(tmp_path):
+    result = wb.tune(matmul(), "emulator", max_trials=3, database=tmp_path / "t.db")
+    (task,) = result.tasks
+    assert (task.trials, task.best_seconds, task.baseline_seconds) == (3, None, None)
+    assert 0 < task.best_estimate <= task.baseline_estimate
+    assert "estimate" in str(result) and not (tmp_path / "t.db").exists()
+    assert_multiplies(result.build())
+
+
 def test_an_error_in_a_worker_is_a_reply():
     worker = Worker()
     try:

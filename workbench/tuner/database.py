@@ -8,7 +8,7 @@ import math
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from workbench.target import Target, as_target
 from workbench.tuner.keys import family_key, target_key
 from workbench.tuner.records import (
     Record,
+    Records,
     from_json,
     is_time,
     note_as_json,
@@ -107,13 +108,9 @@ class Database:
             raise ArgumentError("The emulator gives estimates, which are never stored as times.")
         self.add_trial(as_kernel(kernel), target, pack_trace(trace), float(seconds))
 
-    def records(
-        self, kernel: object, target: Target | str = "cpu", limit: int | None = None
-    ) -> list[Record]:
+    def records(self, kernel: object, target: Target | str = "cpu") -> Sequence[Record]:
         """The records of a kernel, or of any that differs only in its names, fastest first."""
-        return self._select(
-            as_kernel(kernel), as_target(target), "AND seconds NOT NULL", "seconds", limit
-        )
+        return self._select(as_kernel(kernel), as_target(target), "AND seconds NOT NULL", "seconds")
 
     def best(self, kernel: object, target: Target | str = "cpu") -> Schedule | None:
         """The best stored schedule that replays and is valid, if there is one."""
@@ -226,11 +223,11 @@ class Database:
             _insert(connection, _kernel_id(connection, record.script, kernel), record)
         return record.uid
 
-    def trials(self, kernel: Kernel, target: Target) -> list[Record]:
+    def trials(self, kernel: Kernel, target: Target) -> Sequence[Record]:
         """Every trial of a kernel: the most trusted first, and failed ones last."""
-        return self._select(kernel, target, "", "seconds IS NULL, beaten, seconds", None)
+        return self._select(kernel, target, "", "seconds IS NULL, beaten, seconds")
 
-    def leaders(self, kernel: Kernel, target: Target, limit: int) -> list[Record]:
+    def leaders(self, kernel: Kernel, target: Target, limit: int) -> Sequence[Record]:
         return self._select(kernel, target, "AND seconds NOT NULL", "beaten, seconds", limit)
 
     def relatives(self, kernel: Kernel, target: Target) -> list[Kernel]:
@@ -255,7 +252,7 @@ class Database:
         """Keep the outcome of a final comparison, so that no lucky timing outranks its winner."""
         with self._store.transaction() as connection:
             connection.executemany(
-                "UPDATE records SET seconds = ? WHERE uid = ?",
+                "UPDATE records SET seconds = ?, failure = '' WHERE uid = ?",
                 [(seconds, uid) for uid, seconds in times.items()],
             )
             connection.executemany(
@@ -264,26 +261,30 @@ class Database:
             )
 
     def _select(
-        self, kernel: Kernel, target: Target, condition: str, order: str, limit: int | None
-    ) -> list[Record]:
+        self, kernel: Kernel, target: Target, condition: str, order: str, limit: int = -1
+    ) -> Sequence[Record]:
         query = "SELECT id, script FROM kernels WHERE workload = ?"
         scripts = dict(self._store.read(query, structural_key(kernel)))
-        if not scripts:
-            return []
-        rows = self._store.read(
-            f"SELECT kernel, {_COLUMNS} FROM records WHERE kernel IN "
-            f"({', '.join('?' * len(scripts))}) AND target = ? {condition} "
-            f"ORDER BY {order} LIMIT ?",
+        # The index alone answers this, however many records there are.
+        ids = self._store.read(
+            f"SELECT id FROM records WHERE kernel IN ({_marks(scripts)}) AND target = ? "
+            f"{condition} ORDER BY {order} LIMIT ?",
             *scripts,
             target_key(target),
-            -1 if limit is None else limit,
+            limit,
         )
-        return [Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:]) for row in rows]
+
+        def fetch(wanted: Sequence[int]) -> list[Record]:
+            query = f"SELECT id, kernel, {_COLUMNS} FROM records WHERE id IN ({_marks(wanted)})"
+            rows = {row[0]: row[1:] for row in self._store.read(query, *wanted)}
+            return [_record(rows[each], scripts) for each in wanted]
+
+        return Records([each for (each,) in ids], fetch)
 
     def _everything(self) -> Iterator[Record]:
         rows = self._store.read(f"SELECT kernel, {_COLUMNS} FROM records ORDER BY id")
         scripts = dict(self._store.read("SELECT id, script FROM kernels"))
-        return (Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:]) for row in rows)
+        return (_record(row, scripts) for row in rows)
 
     def _add_all(self, records: list[Record], notes: list[tuple[str, str]]) -> int:
         kernels = {script: parsed(script) for script in {record.script for record in records}}
@@ -291,6 +292,14 @@ class Database:
             connection.executemany("INSERT OR IGNORE INTO notes VALUES (NULL, ?, ?)", notes)
             ids = {text: _kernel_id(connection, text, kernel) for text, kernel in kernels.items()}
             return sum(_insert(connection, ids[record.script], record) for record in records)
+
+
+def _marks(values: Sized) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _record(row: Sequence[Any], scripts: Mapping[int, str]) -> Record:
+    return Record(scripts[row[0]], row[1], row[2] or math.inf, *row[3:])
 
 
 def _kernel_id(connection: sqlite3.Connection, script: str, kernel: Kernel) -> int:

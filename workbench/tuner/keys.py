@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from pkgutil import resolve_name
 
 from workbench.ir.node import per_node
 from workbench.ir.printer import anonymous
@@ -13,10 +12,9 @@ from workbench.target import Target
 
 
 def _device_name() -> str:
-    try:
-        return str(resolve_name("workbench.runtime.cuda:device_name")())
-    except (ImportError, AttributeError):
-        return ""
+    from workbench.runtime.cuda import device_name  # Only a GPU target loads the CUDA back end.
+
+    return device_name()
 
 
 def can_run(target: Target) -> bool:

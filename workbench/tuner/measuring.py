@@ -7,10 +7,14 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from workbench.analysis.work import operations
 from workbench.errors import RunError
 from workbench.ir.program import Kernel
 from workbench.runtime.arguments import Array
 from workbench.target import Target
+
+#: A kernel larger than this takes too long to emulate in full for each trial.
+EMULATED_OPERATIONS = 1 << 26
 
 #: Called often during any wait. It raises `Interrupted` to end the wait.
 Checkpoint = Callable[[], None]
@@ -37,6 +41,10 @@ class Job(NamedTuple):
     timeout: float
     #: Schedules whose time is wanted however slow they are.
     baselines: tuple[Kernel, ...] = ()
+
+    @property
+    def is_checked(self) -> bool:
+        return self.target.kind != "emulator" or operations(self.kernel) <= EMULATED_OPERATIONS
 
 
 class Outcome(NamedTuple):

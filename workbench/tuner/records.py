@@ -6,6 +6,7 @@ import json
 import math
 import numbers
 import zlib
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -101,6 +102,38 @@ class Record(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<record of {self.failure or f'{self.seconds:.3g} s'} on {self.target}>"
+
+
+class Records(Sequence[Record]):
+    """A list of records that are read from the file a page at a time, when they are looked at."""
+
+    PAGE = 500
+
+    def __init__(self, ids: list[int], fetch: Callable[[Sequence[int]], list[Record]]) -> None:
+        self._ids = ids
+        self._fetch = fetch
+        self._pages = {0: fetch(ids[: self.PAGE])}
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, place: Any) -> Any:
+        found = range(len(self))[place]
+        if isinstance(found, range):
+            return [self[position] for position in found]
+        page, position = divmod(found, self.PAGE)
+        if page not in self._pages:
+            self._pages[page] = self._fetch(self._ids[page * self.PAGE : (page + 1) * self.PAGE])
+        return self._pages[page][position]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+
+    def __add__(self, other: Sequence[Record]) -> list[Record]:
+        return [*self, *other]
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 20 else f"<{len(self)} records, from {self[0]}>"
 
 
 def is_time(value: Any) -> bool:

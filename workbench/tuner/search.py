@@ -135,7 +135,7 @@ class TaskSearch:
         self._keeps_structure = bool(self.task.hand or options.functions) and not options.beyond
         own = self._own_sketches()
         general = [] if self._keeps_structure else self._general_sketches(kernel)
-        records = (
+        records: Sequence[Record] = (
             [] if self.target.kind == "emulator" else self._database.trials(kernel, self.target)
         )
         self._fingerprints = {record.fingerprint for record in records if record.fingerprint}

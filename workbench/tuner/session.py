@@ -207,6 +207,11 @@ class Session:
         self._rounds += 1
         name = search.task.name
         self._emit(events.RoundStarted(self.elapsed, self._rounds, name, size))
+        if search.state == "waiting" and not search.job.is_checked:
+            self._warn(
+                f"{name} is too large to emulate in full. Its candidates run only a few blocks, "
+                "which shows races and stray accesses there, but their results are not compared."
+            )
         entries: list[Entry] = []
 
         def kernels() -> Iterator[Kernel]:
@@ -297,6 +302,9 @@ class Session:
     def _compare(self, search: TaskSearch, most: float) -> bool:
         """Gives whether the machine was too busy."""
         finalists = search.finalists()
+        if self.target.kind == "emulator" and all(each.outcome.samples for each in finalists):
+            search.is_confirmed = True  # An estimate is the same every time.
+            return False
         turn = sum(min(entry.seconds, 3 * search.best_seconds) for entry in finalists)
         seconds = min(max(20 * turn, 0.15), most)
         comparison = self._runner.compare(search.job, [each.kernel for each in finalists], seconds)

@@ -102,7 +102,7 @@ class Bench:
         while self._oracles and sum(x.bytes for x in self._oracles.values()) > CACHE_BYTES:
             del self._oracles[next(iter(self._oracles))]
         self._oracle = self._oracles[job.key] = oracle
-        self._target = job.target
+        self._target, self._is_checked = job.target, job.is_checked
 
     def _load(self, kernel: Kernel, built: Any) -> Executable:
         if self._target.kind == "cpu":
@@ -114,12 +114,13 @@ class Bench:
         oracle = self._oracle
         oracle.reset()
         arrays = executable.checked(oracle.arrays)
-        start = time.perf_counter()
-        executable.run(arrays)
-        seconds = time.perf_counter() - start
-        self._ask_for_time()
-        if problem := oracle.mismatch():
-            return Outcome(failure="wrong_result", message=problem)
+        if self._is_checked:
+            start = time.perf_counter()
+            executable.run(arrays)
+            seconds = time.perf_counter() - start
+            self._ask_for_time()
+            if problem := oracle.mismatch():
+                return Outcome(failure="wrong_result", message=problem)
         if getattr(executable, "is_estimate", False):
             oracle.reset()
             seconds = float(executable.estimate(arrays))  # type: ignore[attr-defined]
