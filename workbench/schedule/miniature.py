@@ -22,6 +22,8 @@ from workbench.schedule.trace import replay
 MAX_ITERATIONS = 2500
 #: What large sizes become: the first of these that leaves few enough iterations.
 SIZES = (8, 4, 2)
+#: The size for a kernel of one dimension, and the most that needs no scaling.
+_LINE = 16
 LARGEST_TILE = 4
 #: Sizes this close stay this close, so that a stencil keeps its border.
 _HALO = 6
@@ -84,14 +86,18 @@ def _with_size(kernel: Kernel, size: int) -> Kernel | None:
 @lru_cache(maxsize=64)
 def shrunk(kernel: Kernel) -> Kernel | None:
     """The kernel with small sizes, or None if they cannot be changed alike everywhere."""
-    if _iterations(kernel) <= SIZES[0] ** 3:
+    is_line = all(len(block.iterators) <= 1 for block in kernel.blocks)
+    sizes = (_LINE, *SIZES) if is_line else SIZES
+    if _iterations(kernel) <= MAX_ITERATIONS and all(x.extent <= _LINE for x in all_loops(kernel)):
         return kernel
-    candidates = (_with_size(kernel, size) for size in SIZES)
+    candidates = (_with_size(kernel, size) for size in sizes)
     return next((k for k in candidates if k and 0 < _iterations(k) <= MAX_ITERATIONS), None)
 
 
 def scaled_factors(factors: Sequence[int], extent: int) -> list[int | None]:
     """Factors for a small loop that keep as many levels of a split as there is room for."""
+    if math.prod(factors) == extent:
+        return list(factors)
     outermost = next((n for n, factor in enumerate(factors) if factor > 1), 0)
     small = [1] * len(factors)
     for limit in (2, LARGEST_TILE):
@@ -108,11 +114,11 @@ def _split_factors(state: State) -> list[int]:
 
 def _scaled_argument(key: str, value: Any, tiles: dict[int, int]) -> Any:
     def tile(number: int) -> int:
-        return tiles.get(number, min(number, LARGEST_TILE))
+        return tiles.get(number, max(min(number, LARGEST_TILE), -LARGEST_TILE))
 
     if key == "index_map":
         return re.sub(r"\b\d+\b", lambda match: str(tile(int(match.group()))), value)
-    if not any(word in key for word in ("factor", "size", "padding")) or "axis" in key:
+    if not any(word in key for word in ("factor", "size", "padding", "count")) or "axis" in key:
         return value
     if isinstance(value, list):
         return [_scaled_argument(key, each, tiles) for each in value]

@@ -43,6 +43,7 @@ _STYLE = (
     ".lwb-parallel,.lwb-vector,.lwb-unrolled,.lwb-thread{font-weight:600}"
     "div.lwb-value table{width:100%;margin:0!important;border-collapse:collapse;table-layout:auto}"
     "div.lwb-value td,div.lwb-value th{padding:4px 12px;text-align:left!important}"
+    ".lwb-bar{height:10px;min-width:2px;border-radius:3px;background:#3b82f6}"
     ".lwb-value summary{cursor:pointer}"
     + "".join(
         f".lwb-{role}{{color:color-mix(in srgb,{colour} 75%,currentColor)}}"
@@ -63,17 +64,28 @@ def mime_bundle(value: object) -> dict[str, Any]:
         bundle["text/html"] = _card(_code(value.as_python() or "# No steps yet."))
     elif isinstance(value, Error):
         bundle["text/html"] = _error_html(value)
-    elif isinstance(tasks := getattr(value, "tasks", None), Sequence):
+    elif hasattr(value, "tasks") and hasattr(value, "table"):
         # A tuning result. It is known by its shape, so that showing a kernel loads no tuner.
-        bundle["text/html"] = _tasks_html(tasks)
+        bundle["text/html"] = _result_html(value)
     return bundle
 
 
-def schedule_html(sch: Schedule) -> str:
-    """The loops, and under them the steps that made them."""
+def schedule_html(sch: Schedule, more: str = "") -> str:
+    """The loops, under them the steps that made them, and then `more` HTML."""
     steps = sch.trace.as_python()
     title = _title(f"Schedule, {counted(sch.state.steps, 'step')}")
-    return _card(_code(sch.script()) + (title + _code(steps) if steps else ""))
+    return _card(_code(sch.script()) + (title + _code(steps) if steps else "") + more)
+
+
+def times_html(times: Sequence[tuple[str, float]]) -> str:
+    """A bar for each of some named times, or nothing if there are none."""
+    longest = max((seconds for _, seconds in times), default=0)
+    rows = "".join(
+        f'<tr><td>{escape(name)}</td><td>{format_seconds(seconds)}</td><td width="50%">'
+        f'<div class="lwb-bar" style="width:{seconds / longest:.1%}"></div></td></tr>'
+        for name, seconds in times
+    )
+    return rows and f"{_title('Time of each step')}<table><tbody>{rows}</tbody></table>"
 
 
 def counted(number: int, noun: str) -> str:
@@ -118,31 +130,15 @@ def _row(cells: Iterable[str], tag: str = "td") -> str:
     return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
 
-def _is_time(seconds: float | None) -> bool:
-    return seconds is not None and 0 < seconds < float("inf")
-
-
-def _task_cells(task: Any) -> list[str]:
-    times = task.baseline_seconds, task.best_seconds
-    failures = ", ".join(f"{cause} {count}" for cause, count in task.failures.items() if count)
-    return [
-        task.name + (f" ×{task.weight}" if task.weight != 1 else ""),
-        f"{task.trials} of {task.budget}",
-        *(format_seconds(seconds) if _is_time(seconds) else "–" for seconds in times),
-        f"{times[0] / times[1]:.2f}×" if all(map(_is_time, times)) else "–",
-        failures or "none",
-    ]
-
-
-def _tasks_html(tasks: Sequence[Any]) -> str:
-    heading = _row(("Task", "Trials", "Before", "Best", "Speed-up", "Failures"), "th")
-    rows = "".join(_row(_task_cells(task)) for task in tasks)
+def _result_html(result: Any) -> str:
+    heading, rows = result.table()
+    table = f"<thead>{_row(heading, 'th')}</thead><tbody>{''.join(map(_row, rows))}</tbody>"
     schedules = "".join(
         f'<details class="lwb-note"><summary>Best schedule of {escape(task.name)}</summary>'
         f"{_code(task.schedule.trace.as_python() or '# No steps.')}</details>"
-        for task in tasks
+        for task in result.tasks
         if task.trials
     )
-    trials = counted(sum(task.trials for task in tasks), "trial")
-    title = _title(f"Tuning result: {trials} on {counted(len(tasks), 'task')}")
-    return _card(f"{title}<table><thead>{heading}</thead><tbody>{rows}</tbody></table>{schedules}")
+    title = _title(f"Tuning result: {result.summary()}")
+    warnings = "".join(map(_note, result.warnings))
+    return _card(f"{title}<table>{table}</table>{warnings}{schedules}")

@@ -45,7 +45,7 @@ def summary_of(name: str) -> str:
 
 def _found(kernel: Kernel, arguments: Mapping[str, Any], key: str, kind: type) -> Any:
     try:
-        return find([kernel], str(arguments.get(key)).rpartition(":")[2], (kind,))[1]
+        return find([kernel], str(arguments.get(key)), (kind,))[1]
     except ScheduleError:
         return None
 
@@ -63,9 +63,9 @@ def _factors(value: Any, loop: Loop | None) -> Json:
     }
 
 
-def _buffer(key: str, value: Any, block: Block) -> Json:
+def _buffer(key: str, annotation: str, value: Any, block: Block) -> Json:
     reads, written = [each.name for each in block.reads], [block.buffer.name]
-    names = reads if "read" in key else written if "write" in key else [*reads, *written]
+    names = reads + written if annotation == "BufferChoice" else reads if "read" in key else written
     if isinstance(value, list | tuple):
         value = (reads if value[0] == "read" else written)[value[1]]
     elif isinstance(value, int) and value < len(names):
@@ -91,7 +91,7 @@ def _control(
     if annotation == "bool":
         return {"control": "flag", "value": bool(value)}
     if annotation in _BUFFERS and (block := _found(kernel, arguments, "block", Block)):
-        return _buffer(key, value, block)
+        return _buffer(key, annotation, value, block)
     offered = next((each for end, each in _SUGGESTIONS.items() if key.endswith(end)), [])
     text = "" if value is None else value if annotation in _TEXTS else literal(value)
     return {"control": "text", "choices": offered, "value": text}
@@ -137,8 +137,13 @@ def form_of_step(step: State) -> Json:
             return unique_name(kernel, found) if isinstance(found, Loop | Block) else value.name
         return value.name if isinstance(value, Elsewhere) else value
 
+    def local(value: Any) -> Any:
+        if isinstance(value, list):
+            return [local(each) for each in value]
+        return value.removeprefix(f"{kernel.name}:") if isinstance(value, str) else value
+
     arguments = {
-        key: map_refs(value, lambda ref: shown(values[ref.number]))
+        key: local(map_refs(value, lambda ref: shown(values[ref.number])))
         for key, value in step.instruction.arguments.items()
     }
     return form(kernel, step.instruction.name, arguments)

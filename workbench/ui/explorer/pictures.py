@@ -22,6 +22,8 @@ _MAKES_CONCURRENT = ("parallel", "vectorize", "bind")
 DRAWABLE_REFUSALS = ("reorder", *_MAKES_CONCURRENT)
 #: How much to draw of a kernel that cannot be scaled down.
 _OPENING = 256
+#: How many blocks of a GPU launch the emulator runs. Their counts are scaled up.
+_SAMPLED_BLOCKS = 16
 
 
 def _loops(kernel: Kernel, arguments: Mapping[str, Any]) -> list[Loop]:
@@ -107,4 +109,4 @@ def threads_picture(kernel: Kernel, original: Kernel, target: Target) -> Json:
     emulator = Target("emulator", arch=target.arch)
     program, note = for_gpu(kernel, original, emulator)
     run = build(program, emulator)
-    return {"note": note, "counts": run.counts(), "maps": run.thread_map()}
+    return {"note": note, "counts": run.counts(blocks=_SAMPLED_BLOCKS), "maps": run.thread_map()}

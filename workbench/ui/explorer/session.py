@@ -132,8 +132,10 @@ class Session:
         first, second, third = self.target.processor.caches
         size = sum(buffer.size * buffer.dtype.bytes for buffer in self._kernel(0).buffers)
         source = "L2" if size <= second else "L3" if size <= third else "memory"
-        into = {"L2": first, "L3": second, "memory": third}[source]
-        moved = {str(x.id): traffic(self._kernel(x.id), into) for x in self.history.line()}
+        moved = {
+            level: {str(x.id): traffic(self._kernel(x.id), room) for x in self.history.line()}
+            for level, room in (("L2", first), ("L3", second), ("memory", third))
+        }
         return {**roofs._asdict(), "source": source, "traffic": moved}
 
     def _place(self, node: int, place: int) -> tuple[Kernel, Statement]:
@@ -145,7 +147,9 @@ class Session:
     def ask_options(self, node: int, place: int) -> list[Json]:
         """The primitives for a loop or block, each with its form, and why not if it is refused."""
         kernel, statement = self._place(node, place)
-        options = at_state(self._state(node)).legal_steps(handle_for(kernel, statement))
+        sch = at_state(self._state(node))
+        sch.work_on(kernel.name)
+        options = sch.legal_steps(handle_for(kernel, statement))
         return [
             {
                 "isLegal": option.legal,
@@ -211,9 +215,13 @@ class Session:
         return code.diff(self._kernel(first), self._kernel(second), self.is_exact)
 
     def ask_retime(self) -> None:
-        self.bench.forget(self._kernel(self.history.current.id))
+        baselines = ((self._kernel(0), name) for name in self.bench.baselines or ["numpy"])
+        for key in (self._kernel(self.history.current.id), *baselines):
+            self.bench.forget(key)
 
-    def ask_roofs(self) -> None:
+    def ask_roofs(self, again: bool = False) -> None:
+        if again:
+            self.bench.forget(self.bench.roofs_key)
         self.bench.wants_roofs = True
 
     def ask_source(self, node: int, form: str, arch: str = "") -> Json:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import keyword
 import logging
 import threading
-import uuid
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import anywidget
 import ipywidgets
 import traitlets
-from IPython.display import DisplayHandle, display
 
 from workbench.errors import Error
 from workbench.runtime.timing import format_seconds
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
-from workbench.ui.display import counted, schedule_html
+from workbench.ui.dashboard import Dashboard
+from workbench.ui.dashboard.saved import SavedPicture, image
+from workbench.ui.display import counted, schedule_html, times_html
 from workbench.ui.explorer.code import Json
 from workbench.ui.explorer.session import Session
 from workbench.ui.explorer.timing import baselines_from, scheduler
@@ -28,6 +30,11 @@ _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = "dom link code forms inspector history charts order threads tabs main".split()
 #: Requests that take a while. Each has a thread, so that no click waits for one.
 _SLOW = ("options", "source", "order", "threads")
+#: Requests that change what is shown, but not the schedule.
+_SETTINGS = ("show", "retime", "roofs", "pause", "watch")
+#: How long the static copy may lag behind a click. Redrawing it at once would delay the click.
+_SAVE_SECONDS = 0.6
+_LOG = logging.getLogger("workbench")
 
 
 class Page(anywidget.AnyWidget):
@@ -39,8 +46,8 @@ class Page(anywidget.AnyWidget):
     view: Any = traitlets.Dict().tag(sync=True)
     timings: Any = traitlets.Dict().tag(sync=True)
     summary: Any = traitlets.Dict().tag(sync=True)
-    #: The class of the static copy, which the page hides for as long as it lives.
-    saved_class = traitlets.Unicode().tag(sync=True)
+    #: The style that hides the static copy for as long as the page lives.
+    hiding_rule = traitlets.Unicode().tag(sync=True)
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]
@@ -48,18 +55,22 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
     summary: Any = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, program: object, baseline: object = None, target: Target | str = "cpu"):
+    def __init__(
+        self, program: object, baseline: object = None, target: Target | str = "cpu"
+    ) -> None:
         schedule = program if isinstance(program, Schedule) else Schedule(program)
         session = Session(schedule, as_target(target), baselines_from(baseline), self._timed)
         self._session = session
-        self._page = Page(saved_class=f"lwb-saved-{uuid.uuid4().hex}")
+        self._saved = SavedPicture()
+        self._page = Page(hiding_rule=self._saved.hiding_rule)
         super().__init__([self._page])
         #: The dashboard that the Tune button opened, if any.
-        self.dashboard: Any = None
+        self.dashboard: Dashboard | None = None
         self._viewers = 0
-        self._is_paused = False
-        self._copies: list[DisplayHandle] = []
-        self._unsubscribe: Callable[[], None] = schedule.subscribe(lambda _: self._changed())
+        self._is_paused = self._is_answering = False
+        self._saving: threading.Timer | None = None
+        self._saved_forms = "", ""
+        self._unsubscribe: Callable[[], None] | None = schedule.subscribe(self._stepped)
         session.bench.is_held = self._is_held
         self._page.on_msg(lambda _widget, message, _buffers: self._received(message))
         self._changed()
@@ -70,9 +81,11 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
     def close(self) -> None:
         """Stop following the schedule, and timing it."""
-        if getattr(self, "_unsubscribe", None):
-            self._unsubscribe()
-            del self._unsubscribe
+        if unsubscribe := getattr(self, "_unsubscribe", None):
+            self._unsubscribe = None
+            unsubscribe()
+            if self.dashboard is not None:
+                self.dashboard.stop()
             scheduler().remove(self._session.bench)
             for child in self.children:
                 child.close()
@@ -81,54 +94,76 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"<explorer of {', '.join(self.schedule.mod)}>"
 
-    def _ipython_display_(self) -> None:
-        # A notebook reopened with no kernel tries a widget's output as a widget, and as nothing
-        # else. So the static copy is an output of its own.
-        display(self._repr_mimebundle_(), raw=True)  # type: ignore[no-untyped-call]
-        self._copies.append(display(self._static(), raw=True, display_id=True))  # type: ignore[no-untyped-call]
+    def _ipython_display_(self, **_: Any) -> None:
+        self._saved.show(self, *self._static_forms())
 
-    def _static(self) -> Json:
-        html = (
-            f'<div class="lwb-saved {self._page.saved_class}">{schedule_html(self.schedule)}</div>'
-        )
-        return {"text/html": html, "text/plain": repr(self.schedule)}
+    def _static_forms(self) -> tuple[str, str]:
+        """What a saved notebook keeps, as HTML and as text."""
+        view, timings = self._page.view, self._page.timings
+        steps = [(row, timings["steps"].get(str(row["id"]), {})) for row in view["history"]]
+        times = [(f"{x['number']}. {x['label']} {x['detail']}", t.get("seconds")) for x, t in steps]
+        times += [(each["name"], each.get("seconds")) for each in timings["baselines"]]
+        html = schedule_html(self.schedule, times_html([each for each in times if each[1]]))
+        if self.dashboard is not None and self.dashboard.has_ended:
+            html += image(self.dashboard.picture(), "The search")
+        return html, repr(self.schedule)
+
+    def _save(self) -> None:
+        self._saving = None
+        if self._saved.is_shown and (forms := self._static_forms()) != self._saved_forms:
+            self._saved_forms = forms
+            self._saved.update(*forms)
+
+    def _save_soon(self, *_: object) -> None:
+        if self._saving is None and self._saved.is_shown:
+            self._saving = timer = threading.Timer(_SAVE_SECONDS, self._save)
+            timer.daemon = True
+            timer.start()
 
     def _is_held(self) -> bool:
-        search = getattr(self.dashboard, "run", None)
+        search = self.dashboard and self.dashboard.run
         return self._viewers <= 0 or self._is_paused or (search is not None and not search.done)
 
+    def _stepped(self, _: Schedule) -> None:
+        try:
+            self._changed()
+            if not self._is_answering:
+                self._save()  # A notebook that is run by a script is saved as its last cell ends.
+        except Exception:
+            # The step itself has been taken, and a fault in drawing it must not undo that.
+            _LOG.exception("The explorer cannot show this step.")
+
     def _changed(self) -> None:
-        with self._session.lock:
+        with self._session.lock, self._page.hold_sync():
             self._session.follow()
-            view = self._session.view()
-            is_new = view["script"] != self._page.view.get("script")
-            with self._page.hold_sync():
-                self._page.view = view
-                self._timed()
-            for copy in self._copies if is_new else ():
-                copy.update(self._static(), raw=True)  # type: ignore[no-untyped-call]
+            self._page.view = self._session.view()
+            self._timed()
 
     def _timed(self) -> None:
-        with self._session.lock:
-            node = self._session.history.current
-            timings = self._session.timings() | {"isPaused": self._is_paused}
+        with self._session.lock, self._page.hold_sync():
+            node, name = self._session.history.current, self._session.kernel_name
+            self._page.timings = timings = self._session.timings() | {"isPaused": self._is_paused}
             seconds = timings["steps"].get(str(node.id), {}).get("seconds")
             status = counted(node.state.steps, "step")
-            summary = {
+            is_variable = name.isidentifier() and not keyword.iskeyword(name)
+            program = "module" if len(node.state.mod) > 1 else name if is_variable else "kernel"
+            self.summary = self._page.summary = {
                 "kind": "explorer",
-                "title": self._session.kernel_name,
+                "title": name,
                 "status": f"{status}, {format_seconds(seconds)}" if seconds else status,
-                "script": self._page.view["script"],
+                "script": f"sch = wb.Schedule({program})\n{self._page.view['script']}",
             }
-            with self._page.hold_sync():
-                self._page.timings = timings
-                self.summary = self._page.summary = summary
+        self._save_soon()
 
     def _received(self, message: Json) -> None:
         if message["topic"] in _SLOW:
             threading.Thread(target=self._answer, args=(message,), daemon=True).start()
-        else:
+            return
+        self._is_answering = True
+        try:
             self._answer(message)
+        finally:
+            self._is_answering = False
 
     def _answer(self, message: Json) -> None:
         topic = message["topic"]
@@ -136,12 +171,12 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         try:
             method = getattr(self, f"_ask_{topic}", None) or getattr(self._session, f"ask_{topic}")
             reply["result"] = method(**message["arguments"])
-            if topic in ("show", "retime", "roofs", "pause", "watch"):
+            if topic in _SETTINGS:
                 self._changed()
         except Error as error:
             reply["error"] = str(error)
         except Exception as error:
-            logging.getLogger("workbench").debug("Request %s failed.", topic, exc_info=True)
+            _LOG.debug("The explorer's request %s failed.", topic, exc_info=True)
             reply["error"] = f"This is a fault in Loop Workbench: {error!r}"
         self._page.send(reply)
 
@@ -152,24 +187,28 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._is_paused = is_paused
 
     def _ask_tune(self) -> None:
-        from workbench.ui.dashboard import Dashboard
-
-        if self.dashboard is not None:
-            self.dashboard.stop()
-            self.dashboard.close()
-        self.dashboard = Dashboard(
-            program=self.schedule.copy(), on_open=self._session.adopt, target=self._session.target
+        session, earlier = self._session, self.dashboard
+        self.dashboard = dashboard = Dashboard(
+            program=self.schedule.copy(), on_open=session.adopt, target=session.target
         )
-        self.children = [self._page, self.dashboard]
-        self.dashboard.start()
+        dashboard.observe(self._save_soon, "summary")
+        self.children = self._page, dashboard
+        if earlier is not None:
+            earlier.stop()
+            earlier.close()
+        dashboard.start()
 
 
-def explore(program: object, baseline: object = None, target: Target | str = "cpu") -> Explorer:
+def explore(program: object, baseline: object = None, target: Target | str = "cpu") -> Any:
     """A widget in which to schedule a kernel or module by clicking. Its `.schedule` is live.
 
     Given a `Schedule`, it works on that very schedule. Each step is built for `target`, checked
     and timed in the background. `baseline` is what to compare the times with: a function of the
     kernel's arrays, a schedule, a time in seconds, or a dict of those by name. By default it is
     numpy, where numpy has a direct way to do the same work.
+
+    For a model, it gives the table of its tasks.
     """
+    if hasattr(program, "build_for"):
+        return resolve_name("workbench.ui.model_table:ModelTable")(program, target)
     return Explorer(program, baseline, target)

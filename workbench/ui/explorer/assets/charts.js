@@ -53,12 +53,15 @@ function timeChart(app, width, height) {
   return [svg("svg.chart", size, gridLines(y, left, right, formatSeconds), lines, bars), failures];
 }
 
-function rooflineChart(app, width, height) {
+/** `level` is where the data are taken to come from; by default, the nearest that holds them all. */
+function rooflineChart(app, level, chooseLevel, width, height) {
   const { roofline, operations } = app.timings;
   if (roofline?.error) return notice(roofline.error, "bad");
   if (!roofline) return notice("Measuring this machine's peak rate and bandwidths…");
   if (!operations) return notice("This kernel only moves data, so it has no place on a roofline.");
-  const { bandwidths, source, traffic, threads } = roofline;
+  const { bandwidths, threads } = roofline;
+  const source = level ?? roofline.source;
+  const traffic = roofline.traffic[source];
   const peak = roofline.peak / 1e9;
   const points = timedSteps(app).filter((step) => step.seconds && traffic[step.id]).map((step) =>
     ({ ...step, intensity: operations / traffic[step.id], rate: operations / step.seconds / 1e9 }));
@@ -67,35 +70,38 @@ function rooflineChart(app, width, height) {
   const [least, most] = [Math.min(...across, 0.5) / 3, Math.max(...across) * 4];
   const rates = points.map((each) => each.rate);
   const floor = Math.min(...rates, peak / 50) / 2;
-  const [left, right, top, bottom] = [62, width - 20, 14, height - 46];
+  const [left, right, top, bottom] = [62, width - 20, 14, height - 80];
   const x = logScale(least, most, left, right);
   const y = logScale(floor, Math.max(peak, ...rates) * 2, bottom, top);
 
-  const roofs = Object.entries(bandwidths).map(([level, bytes], n) => {
+  const roofs = Object.entries(bandwidths).map(([name, bytes]) => {
     const [slope, ridge] = [bytes / 1e9, roofline.peak / bytes];
     const start = Math.max(least, floor / slope);
     const corner = `${x(start)},${y(start * slope)} ${x(ridge)},${y(peak)} ${right},${y(peak)}`;
-    const state = level === source ? "current" : "";
+    const state = name === source ? "current" : "";
     return [
       state && svg("polygon.under", { points: `${corner} ${right},${bottom} ${x(start)},${bottom}` }),
       svg(`polyline.roof.${state}`, { points: corner }),
-      svg(`text.${state ? "roof-name" : "tick"}`, { x: right - 8, y: bottom - 42 + 16 * n, "text-anchor": "end" },
-        `from ${level}: ${formatNumber(slope)} GB/s`),
     ];
   });
   const dots = points.map((step) => svg(`g.point.${step.id === app.view.node ? "current" : ""}`,
     { transform: `translate(${x(step.intensity)},${y(step.rate)})`, onclick: () => app.command("jump", { node: step.id }) },
     svg("title", {}, `${stepText(step)}: ${formatNumber(step.rate)} GFLOP/s at ${formatNumber(step.intensity)} operations a byte`),
     svg("circle", { r: 9 }), svg("text", { y: 4 }, String(step.number))));
-  return svg("svg.chart", { width, height: height - 6, role: "img", "aria-label": "Roofline" },
+  const controls = html("div.controls", {},
+    Object.entries(bandwidths).map(([name, bytes]) => button("toggle", `${name} ${formatNumber(bytes / 1e9)} GB/s`,
+      () => chooseLevel(name), { "aria-pressed": String(name === source), "data-key": name })),
+    html("span.spread"),
+    button("link", "Measure again", () => app.command("roofs", { again: true })));
+  return [controls, svg("svg.chart", { width, height: height - 42, role: "img", "aria-label": "Roofline" },
     gridLines(y, left, right, formatNumber),
     x.ticks.map((tick) => svg("text.tick", { x: x(tick), y: bottom + 15, "text-anchor": "middle" }, formatNumber(tick))),
     svg("text.tick", { x: (left + right) / 2, y: bottom + 32, "text-anchor": "middle" },
       `operations for each byte that comes from ${source} (traffic estimated from the working sets)`),
     svg("text.tick", { transform: `translate(16,${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "GFLOP/s"),
     roofs,
-    svg("text.roof-name", { x: right - 8, y: y(peak) - 7, "text-anchor": "end" },
+    svg("text.roof-name", { x: left + 8, y: y(peak) - 7 },
       `measured peak on ${threads} thread${threads > 1 ? "s" : ""}: ${formatNumber(peak)} GFLOP/s`),
     svg("polyline.trail", { points: points.map((each) => `${x(each.intensity)},${y(each.rate)}`).join(" ") }),
-    dots.filter((dot) => !dot.matches(".lwx-current")), dots.filter((dot) => dot.matches(".lwx-current")));
+    dots.filter((dot) => !dot.matches(".lwx-current")), dots.filter((dot) => dot.matches(".lwx-current")))];
 }

@@ -2,7 +2,7 @@
 // A control whose shape changes calls `redraw`; a slider that is let go calls `released`.
 
 function choiceControl(field, { changed }) {
-  const pairs = field.choices.map((each) => [each, each ?? "(automatic)"]);
+  const pairs = [...new Set([...field.choices, field.value])].map((each) => [each, each ?? "(none)"]);
   return dropDown(field.name, pairs, field.value, (value) => {
     field.value = value;
     changed();

@@ -2,6 +2,11 @@
 
 /** The everyday steps, which come first, each with its key. */
 const SHORTCUTS = { split: "s", reorder: "r", fuse: "f", tile: "t", parallel: "p", vectorize: "v", unroll: "u" };
+const COMMON = [
+  ...Object.keys(SHORTCUTS), "bind", "compute_at", "reverse_compute_at", "compute_inline",
+  "reverse_compute_inline", "cache_read", "cache_write", "decompose_reduction", "rfactor",
+  "transform_layout", "skew", "fission",
+];
 
 function table(heading, rows) {
   const row = (tag) => (cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
@@ -68,7 +73,7 @@ class Inspector {
     const { app } = this;
     if (!app.options) return html("p.muted", {}, "Trying each step…");
     if (app.options.error) return notice(app.options.error, "bad");
-    const order = Object.keys(SHORTCUTS).reverse();
+    const order = COMMON.toReversed();
     const options = app.options.result.toSorted((a, b) => order.indexOf(b.form.name) - order.indexOf(a.form.name));
     const chip = ({ form, isLegal }) => button(isLegal ? "step" : "step.refused", form.name, () => app.open(form), {
       "data-step": form.name,
@@ -76,9 +81,11 @@ class Inspector {
       "aria-keyshortcuts": SHORTCUTS[form.name],
       title: form.about.replaceAll("`", ""),
     });
+    const legal = (isCommon) => options.filter((x) => x.isLegal && COMMON.includes(x.form.name) === isCommon);
     const refused = options.filter((each) => !each.isLegal);
     return [
-      html("div.steps", {}, options.filter((each) => each.isLegal).map(chip)),
+      html("div.steps", {}, legal(true).map(chip)),
+      html("div.steps.rare", {}, legal(false).map(chip)),
       place.type === "block" && placeFacts(place),
       refused.length > 0 && html("h5", {}, "Not here"),
       refused.map((each) => html("div.reason", {}, chip(each), " ", each.reason)),

@@ -34,7 +34,7 @@ class App {
     const view = (this.view = this.model.get("view"));
     if (view.node !== before.node || view.kernel !== before.kernel) {
       const edited = this.draft?.keepOpen && view.history.find((x) => x.number === this.draft.number);
-      if (edited) Object.assign(this.draft, { step: edited.id, keepOpen: false });
+      if (edited) Object.assign(this.draft, { step: edited.id });
       else this.draft = null;
       this.outcome = this.options = null;
       // After a split or the like, go on with what it made.
@@ -75,7 +75,7 @@ class App {
       html("span.status", { role: "status" }, isTimed && this.status()),
       isTimed && tool("toggle", "Timing", () => this.command("pause", { is_paused: !isPaused }),
         { "aria-pressed": String(!isPaused), title: "Build, check and time each step in the background" }),
-      tool("button.primary", "Tune", () => this.command("tune"), { title: "Search on from this schedule" }));
+      tool("button.primary", "Tune", () => this.tune(), { title: "Search on from this schedule" }));
   }
 
   status() {
@@ -84,7 +84,8 @@ class App {
     if (!timing) return html("span.muted", {}, isPaused ? "not timed" : "timing…");
     if (timing.error) return html("span.bad", { title: timing.error }, "cannot be timed");
     const { seconds, spread, isRight } = timing;
-    const versus = (name, other) => html("span.muted", {}, `${formatNumber(other / seconds)}× ${name}`);
+    const versus = (name, other) => html("span.muted", {}, other < seconds
+      ? `${formatNumber(seconds / other)}× slower than ${name}` : `${formatNumber(other / seconds)}× as fast as ${name}`);
     const baseline = baselines.find((each) => each.seconds);
     const title = "The results, compared with those of the unscheduled kernel on random data";
     return [
@@ -92,8 +93,8 @@ class App {
         title: `± ${Math.round(spread * 100)}%. Click to time it again.`, "data-node": this.view.node, "data-key": "retime",
       }),
       operations > 0 && html("span.muted", {}, `${formatNumber(operations / seconds / 1e9)} GFLOP/s`),
-      baseline ? versus(`the speed of ${baseline.name}`, baseline.seconds)
-        : this.view.canUndo && steps[0]?.seconds && versus("the first speed", steps[0].seconds),
+      baseline ? versus(baseline.name, baseline.seconds)
+        : this.view.canUndo && steps[0]?.seconds && versus("the start", steps[0].seconds),
       isRight === null ? html("span.muted", { title }, "not checked")
         : html(`span.${isRight ? "good" : "bad"}`, { title }, isRight ? "✓ checked" : "✗ results differ"),
     ];
@@ -102,6 +103,12 @@ class App {
   async command(topic, given) {
     const { error } = await this.link.ask(topic, given);
     fill(this.message, error && notice(error, "bad"));
+  }
+
+  async tune() {
+    await this.command("tune");
+    // The dashboard is a widget of its own, which comes after this one and takes a moment to draw.
+    setTimeout(() => this.element.parentElement?.nextElementSibling?.scrollIntoView({ block: "nearest", behavior: "smooth" }), 500);
   }
 
   select(place) {
@@ -166,15 +173,18 @@ class App {
 
   async apply({ keepOpen = false } = {}) {
     const { draft, view } = this;
-    if (draft.isApplying) return;
-    Object.assign(draft, { keepOpen, isApplying: true });
+    if (draft.isApplying) {
+      draft.hasMovedSince = keepOpen;
+      return;
+    }
+    Object.assign(draft, { keepOpen, isApplying: true, hasMovedSince: false });
     if (!keepOpen) this.code.element.focus({ preventScroll: true });
     const reply = await this.link.ask("apply", this.request());
-    draft.isApplying = false;
-    if (reply.error || reply.result.refusal) {
-      draft.keepOpen = false;
-      this.showOutcome(draft, view.node, reply);
-    } else if (!keepOpen && this.draft === draft) this.cancel();
+    Object.assign(draft, { keepOpen: false, isApplying: false });
+    if (this.draft !== draft) return;
+    if (draft.hasMovedSince) this.apply({ keepOpen });
+    else if (reply.error || reply.result.refusal) this.showOutcome(draft, view.node, reply);
+    else if (!keepOpen) this.cancel();
   }
 
   cancel() {
@@ -213,9 +223,10 @@ class App {
 
   keyPressed(event) {
     const action = this.actionFor(event);
+    // JupyterLab has uses of its own for the arrow keys, which would keep them from our sliders.
+    if (action || event.key.startsWith("Arrow")) event.stopPropagation();
     if (!action) return;
     event.preventDefault();
-    event.stopPropagation();
     action();
   }
 
@@ -229,7 +240,7 @@ class App {
 
 function render({ model, el }) {
   const app = new App(model);
-  el.append(html("style", {}, `.${model.get("saved_class")} { display: none }`), app.element);
+  el.append(html("style", {}, model.get("hiding_rule")), app.element);
   const listeners = {
     "change:view": () => app.viewChanged(),
     "change:timings": () => app.view === model.get("view") && app.drawTimings(),

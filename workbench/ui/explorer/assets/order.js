@@ -189,6 +189,12 @@ class OrderPicture {
 
   show(now) {
     this.slider.value = this.now = now;
+    // The theme's colours are known only once the canvas is in the page.
+    queueMicrotask(() => this.paint());
+  }
+
+  paint() {
+    const { now } = this;
     const colours = this.begin([this.space, ...this.buffers]);
     const past = this.inOrder.filter((each) => each.moment <= now);
     const running = past.filter((each) => each.moment === now);
@@ -225,7 +231,7 @@ class OrderPicture {
     }
     for (const each of own) if (each.moment === this.now) space.paint(pen, each.cell, colours.write);
     // Arrows and a path together are too much, so with arrows the order is given in numbers.
-    if (this.arrows.length && space.size >= 24) {
+    if (this.arrows.length && space.size >= 22) {
       Object.assign(pen, { fillStyle: colours.ink, globalAlpha: 0.75, font: "9px sans-serif", textAlign: "left" });
       for (const [cell, moment] of firstVisits) {
         const [x, y] = space.centre(cell);

@@ -43,7 +43,7 @@ class Tabs {
     if (this.name === "Order") shared.push(draft);
     if (this.name === "Python") shared.push(view.script);
     if (this.name === "Compare") shared.push(compared, view.isExact, timings.steps);
-    return JSON.stringify([...shared, this.arch]);
+    return JSON.stringify([...shared, this.arch, this.level]);
   }
 
   draw() {
@@ -78,7 +78,11 @@ class Tabs {
   }
 
   drawRoofline(width, height) {
-    this.show(rooflineChart(this.app, width, height + 8));
+    const choose = (level) => {
+      this.level = level;
+      this.draw();
+    };
+    this.show(rooflineChart(this.app, this.level, choose, width, height));
   }
 
   drawPython() {

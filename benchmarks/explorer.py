@@ -1,0 +1,113 @@
+"""How long the explorer takes to answer a click, in Chromium on a real JupyterLab.
+
+    python benchmarks/explorer.py [--rounds 8] [--size 256]
+
+Each round splits a loop of a matmul by a new factor, reorders and vectorizes, and undoes all
+three, so no timing is one that the explorer has seen. Times are taken in the page, from the
+click to the end of the first frame that shows its result.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.browser.conftest import _BROWSERS, _QUIET
+from tests.browser.lab import Lab, serving
+
+CELL = """
+import workbench as wb
+from workbench import f32, grid
+
+@wb.kernel
+def matmul(A: f32[SIZE, SIZE], B: f32[SIZE, SIZE], C: f32[SIZE, SIZE]):
+    for i, j in grid(SIZE, SIZE):
+        C[i, j] = 0.0
+        for k in range(SIZE):
+            C[i, j] += A[i, k] * B[k, j]
+
+wb.explore(matmul)
+"""
+CLICK = """async (element, selectors) => {
+    const root = element.closest(".lwx-root");
+    const start = performance.now();
+    const shown = (selector) => new Promise((resolve) => {
+        const observer = new MutationObserver(() => {
+            if (!root.querySelector(selector)) return;
+            observer.disconnect();
+            requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+        });
+        observer.observe(root, {childList: true, subtree: true});
+    });
+    const waits = selectors.map(shown);
+    element.click();
+    return Promise.all(waits);
+}"""
+GOALS = {"Apply to new IR": 100, "Undo to new IR": 100, "Apply to new timing": 500}
+
+
+def measure(lab, size, rounds):
+    lab.notebook(CELL.replace("SIZE", str(size)))
+    root = lab.run(0).locator(".lwx-root")
+    root.get_by_text("numpy").first.wait_for()
+    times = defaultdict(list)
+
+    def click(locator, awaited):
+        for name, taken in zip(
+            awaited, locator.evaluate(CLICK, list(awaited.values())), strict=True
+        ):
+            times[name].append(taken)
+
+    def other_node():
+        return f':not([data-node="{root.locator(".lwx-lines").get_attribute("data-node")}"])'
+
+    for factor in range(8, 8 * (rounds + 1), 8):
+        for loop, step in (("j", "split"), ("k", "reorder"), ("j_1", "vectorize")):
+            line = root.locator(f"[data-loop={loop}]")
+            click(line, {"Loop to its list of steps": "[data-step]"})
+            click(root.locator(f"[data-step={step}]"), {"Step to its preview": ".lwx-previewing"})
+            if step == "split":
+                root.get_by_label("Factor 1", exact=True).fill(str(factor))
+                root.get_by_text(f"j_1 in range({factor})").wait_for()
+            other = other_node()
+            awaited = {
+                "Apply to new IR": f".lwx-lines{other}",
+                "Apply to new timing": f".lwx-timing{other}",
+            }
+            click(root.get_by_role("button", name="Apply"), awaited)
+        root.locator(".lwx-code").press("Escape")
+        for _ in range(3):
+            undo = root.get_by_role("button", name="Undo")
+            click(undo, {"Undo to new IR": f".lwx-lines{other_node()}"})
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--size", type=int, default=256)
+    options = parser.parse_args()
+    chromium = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if chromium is None:
+        parser.error("there is no `chromium` on PATH")
+    with tempfile.TemporaryDirectory() as home, serving(Path(home)) as server:
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+            lab = Lab(browser.new_page(viewport={"width": 1280, "height": 1100}), server)
+            times = measure(lab, options.size, options.rounds)
+            browser.close()
+    print(f"matmul {options.size}³, in milliseconds\n")
+    print("| From a click on | Clicks | Median | Slowest | Goal |\n|---|---|---|---|---|")
+    for name, taken in times.items():
+        figures = f"{len(taken)} | {statistics.median(taken):.0f} | {max(taken):.0f}"
+        print(f"| {name} | {figures} | {GOALS.get(name, '')} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,257 @@
+"""The explorer's answers, asked for as the page asks: through JSON."""
+
+import json
+
+import pytest
+
+import workbench as wb
+from tests.support import check, kernel
+from tests.ui.explorer.kernels import BLUR, MATMUL, WAVE, matmul_of
+from workbench.ui.explorer.sources import hot_loop
+
+SMALL = matmul_of(12)
+
+
+class Page:
+    def __init__(self, program, **options):
+        self.widget = wb.explore(program, **options)
+        self.sch = self.widget.schedule
+        self.replies = []
+        self.widget._page.send = self.replies.append
+
+    @property
+    def view(self):
+        return json.loads(json.dumps(self.widget._page.view))
+
+    def reply(self, topic, **arguments):
+        self.widget._answer({"id": 0, "topic": topic, "arguments": arguments})
+        return json.loads(json.dumps(self.replies.pop()))
+
+    def ask(self, topic, **arguments):
+        reply = self.reply(topic, **arguments)
+        assert "error" not in reply, reply["error"]
+        return reply["result"]
+
+    def options(self, name):
+        (place,) = (key for key, x in self.view["places"].items() if x["uniqueName"] == name)
+        found = self.ask("options", node=self.view["node"], place=int(place))
+        return {option["form"]["name"]: option for option in found}
+
+    def form(self, place, step, **values):
+        return filled(self.options(place)[step]["form"], **values)
+
+    def send(self, topic, form, step=None):
+        return self.ask(topic, node=self.view["node"], form=form, step=step)
+
+    def edit(self, number, **values):
+        step = self.view["history"][number]["id"]
+        return self.send("apply", filled(self.ask("form", step=step), **values), step)
+
+
+def filled(form, **values):
+    for field in form["fields"]:
+        field["value"] = values.get(field["name"], field["value"])
+    return form
+
+
+def factors(size, is_knob=False):
+    return [{"size": None, "isKnob": False}, {"size": size, "isKnob": is_knob}]
+
+
+def text(line):
+    return "".join(piece for _, piece in line["tokens"])
+
+
+@pytest.mark.parametrize("source", [SMALL, BLUR], ids=["matmul", "blur"])
+def test_every_form_as_offered_does_what_its_option_says(source):
+    page = Page(kernel(source))
+    for place in page.view["places"].values():
+        for name, option in page.options(place["uniqueName"]).items():
+            if option["isLegal"]:
+                assert "diff" in page.send("preview", option["form"]), (place["name"], name)
+            else:
+                assert option["reason"]
+    assert len(page.sch.trace) == 0
+
+
+def test_a_preview_is_the_difference_that_the_step_makes():
+    page = Page(kernel(SMALL))
+    before = [text(line) for line in page.view["lines"]]
+    form = page.form("j", "split", factors=factors(5))
+    diff = page.send("preview", form)["diff"]
+    page.send("apply", form)
+    assert [text(x) for x in diff if x["change"] != "added"] == before
+    assert [text(x) for x in diff if x["change"] != "removed"] == list(
+        map(text, page.view["lines"])
+    )
+    check(page.sch, SMALL, "j_0 * 5 + j_1")
+
+
+def test_a_refusal_names_its_place_and_changes_nothing():
+    page = Page(kernel(SMALL))
+    refusal = page.send("apply", page.form("k", "parallel"))["refusal"]
+    assert [page.view["places"][str(each)]["name"] for each in refusal["places"]] == ["k"]
+    assert refusal["isDrawable"] and len(page.view["history"]) == 1
+
+
+def test_typed_arguments_are_parsed_and_never_run(tmp_path):
+    page = Page(kernel(SMALL))
+    call = f"open({str(tmp_path / 'made')!r}, 'w')"
+    reply = page.reply("apply", node=0, form=page.form("i", "annotate", ann_val=call))
+    assert "ann_val must be a number" in reply["error"]
+    form = page.form("C", "transform_layout", index_map=f"lambda i, j: {call}")
+    assert "index map" in page.send("apply", form)["refusal"]["summary"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_click_on_an_outdated_page_takes_no_step():
+    page = Page(kernel(SMALL))
+    form = page.form("j", "unroll")
+    page.sch.parallel("i")
+    assert "changed meanwhile" in page.reply("apply", node=0, form=form)["error"]
+    assert page.sch.state.steps == 1
+
+
+def test_history_keeps_branches_and_merges_repeats():
+    page = Page(kernel(SMALL))
+    page.ask("undo")
+    for size in (4, 6, 4):
+        page.sch.split(page.sch.get_loops("C")[0], [None, size])
+        page.sch.unroll("i_1")
+        page.ask("jump", node=0)
+    _, split, unroll = page.view["history"]
+    assert split["isAhead"] and split["detail"] == "[None, 4]"
+    (branch,) = split["branches"]
+    assert (branch["detail"], branch["more"]) == ("[None, 6]", 1)
+    page.ask("redo")
+    page.ask("redo")
+    assert page.view["node"] == unroll["id"] and not page.view["canRedo"]
+    page.ask("jump", node=branch["id"])
+    check(page.sch, SMALL, "unrolled(6)")
+
+
+def test_editing_a_step_replays_those_after_it():
+    page = Page(kernel(SMALL))
+    sch = page.sch
+    i, j, k = sch.get_loops("C")
+    outer, inner = sch.split(j, sch.sample_perfect_tile(j, 2, decision=[3, 4]))
+    sch.reorder(k, inner)
+    sch.vectorize(inner)
+
+    page.edit(1, factors=factors(8, is_knob=True))
+    check(sch, SMALL, "vectorized(8)")
+    assert [each.name for each in sch.trace].count("sample_categorical") == 1
+    assert "sample_perfect_tile" not in sch.trace.as_python()
+    (position,) = sch.trace.decisions
+    tuned = wb.Schedule(sch.original)
+    sch.trace.with_decisions({position: 1}).apply_to_schedule(tuned)
+    assert "vectorized(2)" in tuned.script()
+
+    page.edit(1, factors=factors(6))
+    check(sch, SMALL, "vectorized(6)")
+    assert not sch.trace.decisions
+
+
+def test_an_edit_that_breaks_a_later_step_says_which():
+    page = Page(kernel(SMALL))
+    page.sch.split("i", [None, 4])
+    page.sch.parallel("i_0")
+    before = page.sch.state
+    assert "replay step 2" in page.edit(1, loop="j")["refusal"]["summary"]
+    assert page.sch.state is before
+
+
+def test_a_module_is_scheduled_kernel_by_kernel():
+    page = Page(wb.Module({"wave": kernel(WAVE), "matmul": kernel(SMALL)}))
+    page.ask("show", kernel="matmul", is_exact=False)
+    page.send("apply", page.form("i", "reorder"))
+    page.send("apply", page.form("i", "parallel"))
+    assert "parallel(12)" in page.sch.mod["matmul"].script()
+    page.sch.work_on("wave")
+    page.sch.vectorize("j")
+    assert page.view["kernel"] == page.widget.summary["title"] == "wave"
+
+    trial = wb.Schedule(page.sch.original["matmul"])
+    trial.unroll("k")
+    page.widget._session.adopt(trial)
+    assert page.sch.mod["matmul"] == trial.mod["matmul"] and page.view["kernel"] == "matmul"
+
+
+def test_a_given_schedule_is_the_live_one_until_the_explorer_closes():
+    sch = wb.Schedule(kernel(SMALL))
+    first, second = wb.explore(sch), wb.explore(sch)
+    first.close()
+    sch.parallel("i")
+    assert second.schedule is sch
+    assert second.summary["script"] == 'sch = wb.Schedule(matmul)\nsch.parallel("i")\n'
+    assert first.summary["status"] == "0 steps"
+
+
+def test_the_tune_button_searches_the_knob_and_opens_a_trial():
+    page = Page(kernel(SMALL))
+    page.send("apply", page.form("j", "split", factors=factors(2, is_knob=True)))
+    page.ask("tune")
+    dashboard = page.widget.dashboard
+    assert dashboard in page.widget.children
+    assert dashboard.run.result().trials > 2
+    opened = dashboard.open_trial(2)
+    assert page.sch.mod == opened.mod
+    check(page.sch, SMALL)
+    page.widget.close()
+
+
+@pytest.mark.parametrize(
+    "program, options, message",
+    [("text", {}, "wb.parse"), (None, {"baseline": -1}, "baseline"), (None, {"target": "x"}, "x")],
+)
+def test_bad_arguments(program, options, message):
+    with pytest.raises(wb.Error, match=message):
+        wb.explore(program or kernel(SMALL), **options)
+
+
+@pytest.mark.parametrize("arch, instruction", [("avx2", "vfmadd"), ("neon", "fmla")])
+def test_assembly_begins_with_the_hot_loop(arch, instruction):
+    page = Page(wb.default_schedule(kernel(MATMUL)))
+    hot, whole = page.ask("source", node=page.view["node"], form="asm", arch=arch)["sections"]
+    assert sum(instruction in str(line) for line in hot["lines"]) >= 4
+    assert len(hot["lines"]) < len(whole["lines"])
+
+
+def test_the_hot_loop_is_an_innermost_one():
+    inner = [".L2:", " vfmadd231ps %ymm0, %ymm1, %ymm2", " jne .L2"]
+    copying = [".L3:", " movq %rax, %rbx", " movq %rax, %rcx", " jb .L3"]
+    assert hot_loop([".L1:", *copying, *inner, " jne .L1"]) == inner
+    assert hot_loop([" jne .L9", ".L9:", " retq"]) == []
+
+
+def test_gpu_tabs_say_when_they_show_the_default_schedule():
+    page = Page(kernel(MATMUL), target="emulator")
+    assert "default GPU schedule" in page.ask("source", node=0, form="cuda")["note"]
+    page.sch.bind("i", "blockIdx.x")
+    page.sch.bind("j", "threadIdx.x")
+    source = page.ask("source", node=page.view["node"], form="cuda")
+    assert "threadIdx.x" in source["text"] and not source["note"]
+    threads = page.ask("threads", node=page.view["node"])
+    written = next(x for x in threads["maps"] if (x["buffer"], x["kind"]) == ("C", "write"))
+    assert all(thread == element for thread, element, _ in written["touches"])
+
+
+def test_a_refused_reorder_is_drawn_with_the_dependences_that_it_breaks():
+    page = Page(kernel(WAVE))
+    assert not any(broken for *_, broken in page.ask("order", node=0)["dependences"])
+    picture = page.send("order", page.form("i", "reorder"))
+    iterations = picture["iterations"]
+    assert picture["isRefused"] and picture["dependences"]
+    assert sorted(iterations) == sorted(iterations, key=lambda each: each[2][::-1])
+    for first, second, kind, is_broken in picture["dependences"]:
+        (i, j), later = iterations[first][2], iterations[second][2]
+        assert (later, kind, is_broken) == ([i + 1, j - 1], "flow", True)
+
+
+def test_a_kernel_that_cannot_be_scaled_down_is_drawn_in_part():
+    source = (
+        "def f(A: f32[100, 30], B: f32[3000]):\n for i in range(3000):\n  B[i] = A[i // 30, i % 30]"
+    )
+    picture = Page(kernel(source)).ask("order", node=0)
+    assert picture["iterations"][0][4] == [[0, [0, 0], False], [1, [0], True]]
+    assert picture["isScaled"] or not picture["isWhole"]
