@@ -67,6 +67,7 @@ CASES = [
     (chain(10), "split('i', [None, None])", "only one factor"),
     (chain(10), "split('i', [None, 4], disable_predication=True)", "needs a guard"),
     (chain(10), "transform_layout('B', 'B', lambda i: (i // 2,))", "share a place"),
+    (matmul(4096, 64, 2), "unroll('i'); vectorize('j')", "copies"),
     (chain(5000), "unroll('i')", "copies"),
     (matmul(4, 4, 4), "vectorize('j'); vectorize('i')", "inside the vector loop"),
     (matmul(4, 4, 4), "vectorize('i'); parallel('j')", "inside the vector loop"),

@@ -76,6 +76,9 @@ def _nests_are_buildable(kernel: Kernel) -> Iterator[Violation]:
                 )
             vector = loop if loop.kind is LoopKind.VECTORIZED else vector
             copies *= loop.extent if loop.kind is LoopKind.UNROLLED else 1
+            if loop is vector:
+                # Lowering writes out a statement for each register, up to eight.
+                copies *= min(max(loop.extent // 8, 1), 8)
             if copies > MAX_UNROLLED:
                 yield Violation(
                     f"unrolling makes at least {copies:,} copies of {site.node.name}, "
