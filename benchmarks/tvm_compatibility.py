@@ -9,7 +9,9 @@ and the loops of the two.
 """
 
 import argparse
+import sys
 from collections import Counter
+from types import ModuleType
 
 import numpy as np
 import tvm
@@ -46,7 +48,7 @@ TARGETS = {
     "cpu": {"kind": "llvm", "num-cores": 2},
     "cuda": {
         "kind": "cuda",
-        "arch": "sm_80",
+        "arch": "sm_60",  # No tensor cores, whose intrinsics are not read.
         "max_threads_per_block": 1024,
         "max_shared_memory_per_block": 49152,
     },
@@ -138,6 +140,8 @@ def main():
     parser.add_argument("--only", nargs="*", default=list(SIZES), choices=SIZES, metavar="NAME")
     parser.add_argument("--verbose", action="count", default=0, help="twice: with text and trace")
     options = parser.parse_args()
+    # TVM spends most of a minute defining tensor intrinsics, which these design spaces never use.
+    sys.modules.setdefault("tvm.s_tir.tensor_intrin", ModuleType("tensor_intrin"))
 
     def report(*details):
         for detail in details[: (0, 1, 3)[min(options.verbose, 2)]]:

@@ -11,7 +11,9 @@ from workbench.errors import ArgumentError, ParseError
 MAX_CHARACTERS = 4_000_000
 #: The deepest syntax tree. A sum of n terms is n deep.
 MAX_NESTING = 200
-_WRAPPING = re.compile(r" *```\w* *|(%%?[a-z]+|!pip)( .*)?")
+_WRAPPING = re.compile(
+    r" *```\w* *|(%%[a-z]+|%(timeit|load_ext|autoreload|matplotlib|pip)|!pip)( .*)?"
+)
 _DEFINITION = re.compile(r"( +)(def|class) ")
 
 
