@@ -128,7 +128,7 @@ def test_a_space_with_no_valid_candidate_ends(path):
 
 
 def test_a_hand_schedule_keeps_its_structure(path):
-    sch = hand_schedule(30)
+    sch = hand_schedule(31)
     before = sch.trace
     run = pretend(sch, path, max_trials=12)
     (task,) = run.result().tasks
@@ -140,10 +140,19 @@ def test_a_hand_schedule_keeps_its_structure(path):
         loops = all_loops(run.schedule_of(trial).mod["mm"])
         assert [loop.name for loop in loops] == ["i_0", "j_0", "k", "i_1", "j_1"]
         extents |= {loops[-2].extent, loops[-1].extent}
-    assert any(30 % extent for extent in extents - {8})
-    assert_multiplies(wb.build(run.schedule_of(trials(run)[-1])), 30)
+    assert extents - {1, 2, 8, 31}
+    assert_multiplies(wb.build(run.schedule_of(trials(run)[-1])), 31)
     beyond = pretend(sch, path, max_trials=8, beyond=True)
     assert any(not trial.sketch.startswith("hand") for trial in trials(beyond))
+
+
+def test_loop_kinds_that_a_hand_schedule_leaves_out_are_tried(path):
+    sch = wb.Schedule(matmul())
+    sch.reorder("k", "j")
+    sch.unroll("k")
+    run = pretend(sch, path, max_trials=12)
+    assert any("parallel(32)" in text and "vectorized(32)" in text for text in scripts(run)[2:])
+    assert (run.result().trials, run.result().tasks[0].failures) == (9, {})
 
 
 def test_a_packed_layout_follows_its_tile(path):

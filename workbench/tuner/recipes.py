@@ -15,8 +15,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from workbench.ir.printer import structural_key
-from workbench.ir.program import Kernel, LoopKind
-from workbench.ir.tree import all_loops, block_sites
+from workbench.ir.program import IteratorKind, Kernel, Loop, LoopKind
+from workbench.ir.tree import block_sites, site_of
+from workbench.schedule.errors import ScheduleError
 from workbench.schedule.primitives.sampling import divisors
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.trace import Trace
@@ -138,16 +139,30 @@ class _Guided(Schedule):
         knob = self._recipe.knob_of_size(int(match[3]), match[1])
         return f"{match[1]} {match[2]} {self._decisions.get(knob, match[3])}"
 
-    def unroll_innermost(self, start: Kernel) -> None:
-        """Offer to unroll the innermost serial loop of each block that the steps have tiled."""
-        kernel = working_kernel(self)
-        old = {loop.id for loop in all_loops(start)}
-        for site in block_sites(kernel):
-            serial = [loop for loop in site.loops if loop.kind is LoopKind.SERIAL]
-            knob = self._knob("inner_unroll")
-            if serial and 1 < serial[-1].extent <= MAX_UNROLLED:
-                if any(x.id not in old for x in site.loops) and self._choose(knob, [0, 1], 0):
-                    super().apply("unroll", {"loop": serial[-1]})
+    def offer_kinds(self, start: Kernel, target: Target) -> None:
+        """In the nests that the steps changed, offer the loop kinds that they left out."""
+        before = {site.node.id: site.variables for site in block_sites(start)}
+        for block in working_kernel(self).blocks:
+            site = site_of(working_kernel(self), block)
+            if before.get(block.id) == site.variables or not site.loops:
+                continue
+            kinds = {loop.kind for loop in site.loops}
+            spatial = block.loops_of(block.iterators_of(IteratorKind.SPATIAL))
+            free = spatial - block.loops_of(block.reduced)
+            outermost, innermost = site.loops[0], site.loops[-1]
+            if not target.is_gpu and LoopKind.VECTORIZED not in kinds:
+                self._offer("vectorize", innermost, innermost.var in free)
+            if target.threads > 1 and LoopKind.PARALLEL not in kinds:
+                self._offer("parallel", outermost, outermost.var in free)
+            serial = [loop for loop in site.loops if self.get(loop).kind is LoopKind.SERIAL]
+            if serial:
+                self._offer("unroll", serial[-1], 1 < serial[-1].extent <= MAX_UNROLLED)
+
+    def _offer(self, step: str, loop: Loop, is_sensible: bool) -> None:
+        knob = self._knob(f"add_{step}")
+        if is_sensible and self.get(loop).kind is LoopKind.SERIAL and self._choose(knob, [0, 1], 0):
+            with suppress(ScheduleError):  # It is then the same candidate as without the step.
+                super().apply(step, {"loop": loop})
 
 
 class Recipe(Sketch):
@@ -221,7 +236,7 @@ class Recipe(Sketch):
         guided = _Guided(sch, self, decisions)
         self._steps(guided)
         if self.opens_numbers:
-            guided.unroll_innermost(working_kernel(sch))
+            guided.offer_kinds(working_kernel(sch), self._target)
         sch.restore(guided.state)
 
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
@@ -232,8 +247,12 @@ class Recipe(Sketch):
         return math.prod(int(decisions[knob]) for knob in tile.knobs)
 
     def cost(self, decisions: Decisions) -> float:
-        """The work that tails waste, and for a hand schedule, the distance from its numbers."""
-        cost = 1.0
+        """The work that tails waste, and for a hand schedule, the distance from its numbers.
+
+        A loop kind that the user left out is more likely to help than not.
+        """
+        added = sum(int(decisions[knob]) for knob in self.knobs if knob.startswith("add_"))
+        cost = 0.8**added
         for tile in self.tiles.values():
             size = self._size(tile, decisions)
             if size != self._size(tile, self._default):
@@ -298,11 +317,16 @@ class Continued(Sketch):
         self._hand = hand
         self._rest = rest
         self.name = f"{hand.name}+{rest.name}"
-        self.knobs = self._joined(hand.knobs, rest.knobs)
+        # A loop kind added here could be in the way of the other sketch's steps.
+        own = {k: (0,) if k.startswith("add_") else values for k, values in hand.knobs.items()}
+        self.knobs = self._joined(own, rest.knobs)
 
     @staticmethod
     def _joined(hand: Mapping[str, Any], rest: Mapping[str, Any]) -> dict[str, Any]:
         return {**hand, **{f"+{name}": value for name, value in rest.items()}}
+
+    def _fitted(self, hand: Decisions, rest: Decisions) -> Decisions:
+        return self._joined({k: v if v in self.knobs[k] else 0 for k, v in hand.items()}, rest)
 
     def _parts(self, decisions: Decisions) -> tuple[Decisions, Decisions]:
         return (
@@ -327,10 +351,10 @@ class Continued(Sketch):
         return self._joined(self._hand.features(hand), self._rest.features(rest))
 
     def sample(self, rng: Random) -> Decisions:
-        return self._joined(self._hand.sample(rng), self._rest.sample(rng))
+        return self._fitted(self._hand.sample(rng), self._rest.sample(rng))
 
     def mutate(self, decisions: Decisions, rng: Random) -> Decisions:
         hand, rest = self._parts(decisions)
         if rng.random() * max(len(self.knobs), 1) < len(hand):
-            return self._joined(self._hand.mutate(hand, rng), rest)
+            return self._fitted(self._hand.mutate(hand, rng), rest)
         return self._joined(hand, self._rest.mutate(rest, rng))
