@@ -44,12 +44,12 @@ def run(arguments: argparse.Namespace) -> int:
     folder, options = arguments.folder, list(arguments.jupyter_options)
     if folder.startswith("--"):
         folder, options = DEFAULT_FOLDER, [folder, *options]
-    if arguments.copy_only:
-        _copy_and_report(Path(folder))
-        return 0
     options += ["--no-browser"] * arguments.no_browser + ["--allow-root"] * arguments.allow_root
     options += [] if arguments.port is None else [f"--port={arguments.port}"]
-    launch(folder, options)
+    if not arguments.copy_only:
+        launch(folder, options)
+    _copy_and_report(Path(folder))
+    return 0
 
 
 def launch(folder: str, options: Sequence[str] = ()) -> NoReturn:

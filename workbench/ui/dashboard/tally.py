@@ -146,11 +146,12 @@ class Tally:
         return self._earlier_seconds + self._elapsed
 
     @property
-    def planned(self) -> int:
-        """The trials that there will have been if the search runs to its end."""
+    def planned(self) -> int | None:
+        """The trials that there will have been at the end, if their number is what is limited."""
         if self.started and self.started.max_trials is not None:
             return self._earlier_trials + self.started.max_trials
-        return sum(task.budget for task in self.tasks.values())
+        budgets = sum(task.budget for task in self.tasks.values())
+        return budgets if budgets > len(self.trials) else None
 
     @property
     def seconds_left(self) -> float | None:
@@ -160,8 +161,10 @@ class Tally:
         estimates, done = [], len(self.trials) - self._earlier_trials
         if self.started.max_seconds is not None:
             estimates.append(self.started.max_seconds - self._elapsed)
-        if done >= 4 and self.planned >= len(self.trials):
-            estimates.append((self.planned - len(self.trials)) * self._elapsed / done)
+        if done >= 4 and self.planned:
+            # From the first trial on, since starting the workers takes as long as many trials.
+            pace = (self._elapsed - self.trials[self._earlier_trials].elapsed) / (done - 1)
+            estimates.append((self.planned - len(self.trials)) * pace)
         return max(min(estimates), 0.0) if estimates else None
 
     @property
@@ -170,7 +173,8 @@ class Tally:
             return 1.0
         limit = self.started and self.started.max_seconds
         by_time = self._elapsed / limit if limit else 0.0
-        return min(max(by_time, len(self.trials) / max(self.planned, 1)), 1.0)
+        by_trials = len(self.trials) / self.planned if self.planned else 0.0
+        return min(max(by_time, by_trials), 1.0)
 
     @property
     def failures(self) -> Counter[str]:
@@ -190,7 +194,8 @@ class Tally:
 
     def status(self) -> str:
         """The state of the search in one line."""
-        parts = [f"{len(self.trials):,} of {self.planned:,} trials in {duration(self.seconds)}"]
+        goal = f" of {self.planned:,}" if self.planned else ""
+        parts = [f"{len(self.trials):,}{goal} trials in {duration(self.seconds)}"]
         if (left := self.seconds_left) is not None:
             parts.append(f"about {duration(left)} left")
         if totals := self.totals():
@@ -203,7 +208,6 @@ class Tally:
         problem = [self.finished.message] if self.finished and self.finished.message else []
         return {
             "progress": self.progress,
-            "planned": self.planned,
             "isEstimate": self.is_estimate,
             "origins": ORIGINS,
             "notices": [*problem, *reversed(self.notices)],

@@ -111,7 +111,7 @@ class Dashboard(anywidget.AnyWidget):
         return self._phase == "ended"
 
     def start(self, **changed: Any) -> TuningRun:
-        """Start the search, or resume one that has ended, with any arguments of `wb.tune` changed."""
+        """Start the search, or resume it, with any arguments of `wb.tune` changed."""
         with self._controls:
             if self._phase in ("running", "stopping"):
                 raise ArgumentError("This search is still running. Stop it first.")

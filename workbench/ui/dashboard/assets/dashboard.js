@@ -90,7 +90,9 @@ class View {
     this.title = box('title');
     this.status = box('status');
     this.bar = make('progress', { max: 1, ariaLabel: 'Progress of the search' });
-    this.action = make('button', { className: 'lwd-action', onclick: () => this.act() });
+    // Two buttons: were there one, a click on Stop just as the search ends would resume it.
+    this.go = make('button', { className: 'lwd-go', onclick: () => this.start() });
+    this.halt = make('button', { className: 'lwd-stop', onclick: () => model.send({ kind: 'stop' }) }, 'Stop');
     this.openBest = make('button', { onclick: () => this.open(this.best, 'best') }, 'Open best');
     this.taskMenu = make('select', { ariaLabel: 'Task to plot' });
     this.taskMenu.onchange = () =>
@@ -108,7 +110,7 @@ class View {
       'root tex2jax_ignore mathjax_ignore',
       box('row', this.title, this.status),
       this.bar,
-      box('row', this.action, this.settings.node, this.taskMenu, this.openBest),
+      box('row', this.go, this.halt, this.settings.node, this.taskMenu, this.openBest),
       box('grid', ...panels),
       box('row', this.message, this.warnings)
     );
@@ -122,8 +124,7 @@ class View {
     this.message.classList.toggle('lwd-problem', isProblem);
   }
 
-  act() {
-    if (this.model.get('_search').phase === 'running') return this.model.send({ kind: 'stop' });
+  start() {
     try {
       this.model.send({ kind: 'start', settings: this.settings.read() });
       this.settings.chooser.open = false;
@@ -174,11 +175,12 @@ class View {
     this.title.textContent = summary.title;
     this.status.textContent = this.status.title = summary.status;
     this.bar.value = search.progress;
-    const labels = { ready: 'Start', running: 'Stop', stopping: 'Stop', ended: 'Resume' };
-    this.action.textContent = labels[search.phase];
-    this.action.title = search.phase === 'ended' ? 'Go on, with this budget once more' : '';
-    this.action.disabled = search.phase === 'stopping';
-    this.settings.show(search.tasks, ['running', 'stopping'].includes(search.phase));
+    const isBusy = search.phase === 'running' || search.phase === 'stopping';
+    this.go.textContent = search.phase === 'ready' ? 'Start' : 'Resume';
+    this.go.title = search.phase === 'ready' ? '' : 'Go on, with this budget once more';
+    this.go.disabled = isBusy;
+    this.halt.disabled = search.phase !== 'running';
+    this.settings.show(search.tasks, isBusy);
     this.taskMenu.hidden = search.tasks.length < 2;
     if (this.taskMenu.length !== search.tasks.length + 1) {
       const options = search.tasks.map((task, index) => new Option(task.name, index));
