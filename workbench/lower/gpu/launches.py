@@ -22,7 +22,6 @@ from workbench.lower.gpu.limits import capability, check_geometry, check_memory
 from workbench.lower.gpu.nodes import (
     Barrier,
     Body,
-    Copy,
     FragmentMultiply,
     Launch,
     Serial,
@@ -32,7 +31,7 @@ from workbench.lower.gpu.nodes import (
     reads,
     writes,
 )
-from workbench.lower.gpu.prefetching import is_fill, prefetch, slot_size
+from workbench.lower.gpu.prefetching import prefetch, slot_size
 from workbench.lower.gpu.reductions import all_reduce, identity
 from workbench.lower.gpu.stages import Stage, tile_depth, uses_fragments
 from workbench.lower.gpu.storage import StageStorage
@@ -147,13 +146,14 @@ class LaunchBuilder:
             if axes := self.stage.combining(self._originals[statement.id]):
                 return self._combined(statement, axes, outer)
             return self._stores(statement)
+        if early := self._early_fills(statement):
+            return self._prefetching(statement, early, outer)
         body = self._body(statement.body, (*outer, statement))
         if statement.kind is LoopKind.VECTORIZED and all(isinstance(x, Store) for x in body):
             # The lanes are independent, so each statement can take all of them in turn.
             stores = [each for each in body if isinstance(each, Store)]
             return [x for each in stores for x in vectorize(statement.var, each, self.allocate)]
-        loop = Serial(statement.var, body, self._is_unrolled(statement, body))
-        return self._with_prefetch(statement, loop, bool(outer)) if body else []
+        return [Serial(statement.var, body, self._is_unrolled(statement, body))] if body else []
 
     def _stores(self, block: Block) -> list[Store]:
         found = self.flattener.block(block)
@@ -214,28 +214,40 @@ class LaunchBuilder:
             replace(block, buffer=flat, indices=(ZERO,), value=value, init=None, reduced=())
         )
 
-    def _with_prefetch(self, statement: Loop, loop: Serial, is_nested: bool) -> list[Step]:
-        written = {block.buffer for block in self.stage.blocks}
-        slots: dict[Buffer, int] = {}
-        for child in statement.body:
-            block = only_block(child)[1]
-            if block is None or _slots(block, statement) < 2:
-                continue
-            # Fetching early is only a matter of speed, so what does not qualify runs in place.
-            if (
-                self.storage.scopes.get(block.buffer) == "shared"
-                and any(x.id == statement.id for x in home(self.stage.kernel, block.buffer))
-                and sum(each.buffer == block.buffer for each in self.stage.blocks) == 1
-                and written.isdisjoint(load.buffer for load in block.loads)
-            ):
-                slots[self.layouts[block.buffer].flat] = _slots(block, statement)
-        fills = [step for step in loop.body if is_fill(step, slots)]
-        if not fills or not all(isinstance(leaf, Store | Copy) for leaf in leaves(fills)):
-            return [loop]
-        count = max(slots.values())
-        steps, wider = prefetch(loop, slots, count, capability(self.arch) >= 80, self.allocate)
+    def _early_fills(self, loop: Loop) -> dict[int, Block]:
+        """The nests in a loop that are to run ahead of it: the block of each, by the nest's id.
+
+        Fetching early is only a matter of speed, so what does not qualify runs in place.
+        """
+        blocks, kernel = self.stage.blocks, self.stage.kernel
+        written = [block.buffer for block in blocks]
+        return {
+            child.id: block
+            for child in loop.body
+            if (block := only_block(child)[1]) is not None
+            and _slots(block, loop) > 1
+            and self.storage.scopes.get(block.buffer) == "shared"
+            and any(each.id == loop.id for each in home(kernel, block.buffer))
+            and written.count(block.buffer) == 1
+            and not any(load.buffer in written for load in block.loads)
+        }
+
+    def _prefetching(
+        self, loop: Loop, early: dict[int, Block], outer: tuple[Loop, ...]
+    ) -> list[Step]:
+        fills = self._body([each for each in loop.body if each.id in early], (*outer, loop))
+        work = self._body([each for each in loop.body if each.id not in early], (*outer, loop))
+        count = max(_slots(block, loop) for block in early.values())
+        steps, wider = prefetch(
+            Serial(loop.var, work, loop.kind is LoopKind.UNROLLED),
+            fills,
+            [self.layouts[block.buffer].flat for block in early.values()],
+            count,
+            capability(self.arch) >= 80,
+            self.allocate,
+        )
         for old, new in wider.items():
             is_whole = slot_size(old) == old.size
             self.shapes[new] = (count, *(self.shapes[old] if is_whole else (slot_size(old),)))
         self._prefetched.update(wider.values())
-        return [*steps, Barrier("every slot has been read")] if is_nested else steps
+        return [*steps, Barrier("every slot has been read")] if outer else steps

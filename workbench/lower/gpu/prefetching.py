@@ -33,7 +33,6 @@ from workbench.lower.gpu.nodes import (
     When,
     leaves,
     map_leaves,
-    writes,
 )
 from workbench.lower.gpu.reductions import Allocate
 from workbench.lower.gpu.vectors import plain_source, substituted
@@ -134,14 +133,15 @@ def _halves(
     return tuple(starts), tuple(ends)
 
 
-def is_fill(step: Step, buffers: Collection[Buffer]) -> bool:
-    return any(load.buffer in buffers for leaf in leaves([step]) for load in writes(leaf))
-
-
 def prefetch(
-    loop: Serial, buffers: Collection[Buffer], slots: int, has_async: bool, allocate: Allocate
+    loop: Serial,
+    fills: Sequence[Step],
+    buffers: Collection[Buffer],
+    slots: int,
+    has_async: bool,
+    allocate: Allocate,
 ) -> tuple[list[Step], dict[Buffer, Buffer]]:
-    """A loop that fills `buffers` ahead, and the larger buffers that take their places."""
+    """The loop, with the `fills` of some buffers running ahead of it; and their wider forms."""
     k = loop.var
     wider = {each: replace(each, shape=(slot_size(each) * slots,)) for each in buffers}
 
@@ -151,9 +151,8 @@ def prefetch(
         offset = (Index.of(k) - k.start) % slots * slot_size(load.buffer)
         return Load(wider[load.buffer], (load.indices[0] + offset,))
 
-    fills = _moved([step for step in loop.body if is_fill(step, buffers)], in_slot)
-    work = _moved([step for step in loop.body if not is_fill(step, buffers)], in_slot)
-    start, end = _halves(fills, (), has_async, allocate)
+    work = _moved(loop.body, in_slot)
+    start, end = _halves(_moved(fills, in_slot), (), has_async, allocate)
     is_async = any(isinstance(leaf, Copy) and leaf.is_async for leaf in leaves(start))
     commit: list[Step] = [Commit()] if is_async else []
 

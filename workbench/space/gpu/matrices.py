@@ -16,7 +16,7 @@ from workbench.analysis.threads import BLOCK_AXES
 from workbench.ir.expr import TRUE, Buffer, Call, Load, loads, walk
 from workbench.ir.index import Var, flatten
 from workbench.ir.plain import only_block
-from workbench.ir.program import Block, IteratorKind, Kernel, Statement
+from workbench.ir.program import Block, IteratorKind, Statement
 from workbench.lower.gpu.limits import MAX_BLOCKS
 from workbench.lower.gpu.pipeline import is_bound
 from workbench.lower.gpu.vectors import MAX_BYTES
@@ -24,7 +24,7 @@ from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import working_kernel
 from workbench.space.cpu.stage import attempt
-from workbench.space.gpu.part import bind_all, fused, root_of
+from workbench.space.gpu.part import bind_all, block_of, fused, root_of
 
 #: Operators cheap enough to be done again by every block that fetches an element.
 _MOVEMENT = frozenset({"select", "cast", "and", "or", "not", "max", "min"})
@@ -133,14 +133,10 @@ def _fusing_map(product: Product) -> str:
     return f"lambda {', '.join(names.values())}: ({', '.join(parts)})"
 
 
-def _block(sch: Schedule, name: str) -> Block:
-    return sch.get(sch.get_block(name))  # type: ignore[no-any-return]
-
-
 def _absorb_producers(sch: Schedule, name: str) -> None:
     """Inline the cheap maps that only this block reads."""
     kernel = working_kernel(sch)
-    for source in _block(sch, name).reads:
+    for source in block_of(sch, name).reads:
         for producer in writers(kernel, source):
             calls = {each.op for each in walk(producer.value) if isinstance(each, Call)}
             is_free = len(readers(kernel, source)) == 1 and not is_bound(
@@ -154,7 +150,7 @@ def _absorb_producers(sch: Schedule, name: str) -> None:
 def _absorb_consumers(sch: Schedule, name: str) -> None:
     """Fold in the elementwise blocks that follow, whose other inputs are ready in time."""
     while True:
-        kernel, block = working_kernel(sch), _block(sch, name)
+        kernel, block = working_kernel(sch), block_of(sch, name)
         users = readers(kernel, block.buffer)
         if len(users) != 1 or is_bound(root_of(sch, users[0].name)):
             return
@@ -181,7 +177,7 @@ def stage(
         sch.transform_block_layout(name, _fusing_map(product))
     padding = [1] * (len(product.axes) - 3) + list(tile)
     is_padded = any(product.size(axis) % size for axis, size in zip("mnk", tile, strict=True))
-    block = _block(sch, name)
+    block = block_of(sch, name)
     is_matrix = [index.as_var for index in block.indices] == list(block.iterators[:-1])
     is_whole = block.buffer.shape[-1] == product.size("n")
     copies = [
@@ -193,20 +189,20 @@ def stage(
     if not (is_matrix and is_whole) or (has_init and (result_scope or is_padded)):
         scope = result_scope if result_scope and has_init else "global"
         result = sch.reindex_cache_write(name, 0, scope, product.layout("mn")).name
-    total = _block(sch, name).buffer
+    total = block_of(sch, name).buffer
     if is_padded:
-        sources = [_block(sch, copy).buffer for copy in copies]
+        sources = [block_of(sch, copy).buffer for copy in copies]
         sch.pad_einsum(name, padding)
         users = [readers(working_kernel(sch), source)[0].name for source in sources]
         copies = [copy if user == name else user for user, copy in zip(users, copies, strict=True)]
-        if has_init and _block(sch, name).buffer != total:
+        if has_init and block_of(sch, name).buffer != total:
             sch.compute_inline(writers(working_kernel(sch), total)[-1].name)
     if result_scope and not has_init:
         # Old values are added to, so a block copies them in, too.
-        if _block(sch, name).buffer == total:
+        if block_of(sch, name).buffer == total:
             result = sch.cache_write(name, 0, result_scope).name
         else:
-            result = readers(working_kernel(sch), _block(sch, name).buffer)[-1].name
+            result = readers(working_kernel(sch), block_of(sch, name).buffer)[-1].name
             sch.set_scope(name, 0, result_scope)
     for copy in copies:
         _absorb_producers(sch, copy)
@@ -242,7 +238,9 @@ def fetch(
     """
     sch.compute_at(name, at, preserve_unit_loops=True)
     loops = last_loops(sch, name, 2)
-    along = _block(sch, name).indices[-2:][axes.index("k")].substitute(_block(sch, name).binding_of)
+    along = (
+        block_of(sch, name).indices[-2:][axes.index("k")].substitute(block_of(sch, name).binding_of)
+    )
     if (sch.get(loops[1]).var in along.variables) != operand.is_along_depth:
         loops.reverse()
         sch.reorder(*loops)

@@ -61,10 +61,17 @@ def find_block(sch: Schedule, name: str) -> Block | None:
     return next((block for block in working_kernel(sch).blocks if block.name == name), None)
 
 
+def block_of(sch: Schedule, name: str) -> Block:
+    """A block as it is now. Unlike `get_block`, this leaves no line in the trace."""
+    block = find_block(sch, name)
+    assert block is not None, name
+    return block
+
+
 def root_of(sch: Schedule, name: str) -> Statement:
     """The outermost statement around a block."""
     kernel = working_kernel(sch)
-    return kernel.body[site_of(kernel, sch.get(sch.get_block(name))).path[0]]
+    return kernel.body[site_of(kernel, block_of(sch, name)).path[0]]
 
 
 def fused(sch: Schedule, loops: Sequence[Handle]) -> Handle:

@@ -24,6 +24,7 @@ from workbench.space.gpu.binding import gathered, handles, parallel_loops, plain
 from workbench.space.gpu.part import (
     LAUNCH_CYCLES,
     Part,
+    block_of,
     fused,
     memory_cycles,
     numbers,
@@ -114,7 +115,7 @@ class Rows(Part):
     def _keep_totals_in_registers(self, sch: Schedule) -> None:
         """Every thread has a row's totals after combining, so they need not be shared."""
         for name, length in zip(self.blocks, self.lengths, strict=True):
-            kernel, block = working_kernel(sch), sch.get(sch.get_block(name))
+            kernel, block = working_kernel(sch), block_of(sch, name)
             users = [each for each in kernel.blocks if each.buffer == block.buffer]
             users += readers(kernel, block.buffer)
             is_total = length == _reduction_length(block) and block.buffer.size == self.rows

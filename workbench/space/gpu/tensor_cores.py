@@ -17,7 +17,15 @@ from workbench.lower.gpu.vectors import MAX_BYTES
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 from workbench.space.gpu.matrices import Product, bind_grid, fetch, last_loops, stage
-from workbench.space.gpu.part import LAUNCH_CYCLES, Part, bind_all, memory_cycles, numbers, up_to
+from workbench.space.gpu.part import (
+    LAUNCH_CYCLES,
+    Part,
+    bind_all,
+    block_of,
+    memory_cycles,
+    numbers,
+    up_to,
+)
 from workbench.space.gpu.tiling import is_wasteful, launch_cycles
 from workbench.space.sketch import Decisions
 
@@ -215,7 +223,7 @@ class TensorCores(Part):
             (staged.left, wmma.LEFT, group.load_a),
             (staged.right, wmma.RIGHT, group.load_b),
         ):
-            load = sch.cache_read(name, sch.get(sch.get_block(copy)).buffer.name, scope)
+            load = sch.cache_read(name, block_of(sch, copy).buffer.name, scope)
             sch.compute_at(load, deep, preserve_unit_loops=True)
             nests.append((_into_tiles(sch, load), intrinsic))
 

@@ -13,7 +13,15 @@ from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import working_kernel
 from workbench.space.gpu.matrices import Product, bind_grid, fetch, last_loops, stage
-from workbench.space.gpu.part import LAUNCH_CYCLES, PROCESSORS, Part, bind_all, numbers, up_to
+from workbench.space.gpu.part import (
+    LAUNCH_CYCLES,
+    PROCESSORS,
+    Part,
+    bind_all,
+    block_of,
+    numbers,
+    up_to,
+)
 from workbench.space.sketch import Decisions
 
 REGISTERS_PER_PROCESSOR = 1 << 16
@@ -152,13 +160,13 @@ class Tiling(Part):
         grid, virtual, threads, inner = zip(rows, columns, strict=True)
         sch.reorder(*grid, *virtual, *threads, steps, chunks, within, *inner)
 
-        *loaders, _ = writers(working_kernel(sch), sch.get(sch.get_block(name)).buffer)
+        *loaders, _ = writers(working_kernel(sch), block_of(sch, name).buffer)
         sch.reverse_compute_at(staged.result, threads[1], preserve_unit_loops=True)
         for loader in loaders:
             sch.compute_at(loader.name, threads[1], index=-2)
         _vectorize_last(sch, staged.result)
         for copy, at in ((staged.left, chunks), (staged.right, within)):
-            held = sch.cache_read(name, sch.get(sch.get_block(copy)).buffer.name, "local")
+            held = sch.cache_read(name, block_of(sch, copy).buffer.name, "local")
             sch.compute_at(held, at, preserve_unit_loops=True)
             _vectorize_last(sch, held)
         for loop in (chunks, within, *inner):
