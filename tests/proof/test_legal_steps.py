@@ -202,6 +202,30 @@ def test_an_innermost_loop_is_offered_its_outer_neighbour():
     assert options["fuse"].legal and options["fuse"].arguments["loops"] == ["j", "k"]
 
 
+def test_a_stage_does_not_grow_onto_indices_that_nothing_computed():
+    text = """
+def picks(idx: i32[8], A: f32[9], D: f32[4]):
+    X: i32[8]
+    S: f32[8]
+    C: f32[4]
+    for a in range(8):
+        X[a] = abs(idx[a]) % 9
+    for b in range(8):
+        S[b] = A[X[b]]
+    for c in range(4):
+        C[c] = S[2 * c]
+    for d in range(4):
+        D[d] = C[d]
+"""
+    steps = """
+        compute_at('S', 'c'); compute_at('X', 'c');
+        split('d', [2, 2]); compute_at('C', 'd_1'); compute_at('S', 'd_1')
+    """
+    sch = accepted(text, steps)
+    with pytest.raises(wb.ScheduleError, match=r"X\[1\]"):
+        sch.compute_at("S", "d_0")
+
+
 def test_a_kernel_that_a_module_holds_twice_changes_once():
     shared = wb.parse(chain(10))
     sch = wb.Schedule(wb.Module({"a": shared, "b": shared}))

@@ -30,7 +30,7 @@ from workbench.ir.index import Index
 from workbench.ir.plain import has_separate_reduction
 from workbench.ir.program import Block, IteratorKind, Kernel
 from workbench.ir.solve import determined
-from workbench.ir.tree import Site, site_of
+from workbench.ir.tree import Site, block_sites, site_of
 
 TOO_INTRICATE = "too intricate to follow"
 
@@ -168,6 +168,25 @@ def _is_init_stage(kernel: Kernel, name: str) -> bool:
     )
 
 
+def _may_index_with_garbage(kernel: Kernel, block: Block) -> bool:
+    """Whether the block's inputs may have gaps, in a kernel that takes indices from temporaries.
+
+    A placed block computes a whole box. What it makes of a gap is never used, but an index is
+    checked all the same.
+    """
+    indexing = (
+        inner.buffer
+        for each in kernel.blocks
+        for load in (*each.loads, each.target)
+        for inner in loads(load)[1:]
+    )
+    root = site_of(kernel, block).path[0]
+    feeding = (site for site in block_sites(kernel) if site.node.buffer in block.reads)
+    return any(buffer not in kernel.params for buffer in indexing) and not all(
+        runs_everywhere(site) for site in feeding if site.path[0] < root
+    )
+
+
 def move_hazard(before: Kernel, after: Kernel, block: Block) -> Hazard | None:
     """Why `after`, which differs from `before` only in where `block` runs, may be wrong.
 
@@ -175,7 +194,9 @@ def move_hazard(before: Kernel, after: Kernel, block: Block) -> Hazard | None:
     """
     for is_stage in (is_pipeline_stage, _is_init_stage):
         if is_stage(before, block.name) and is_stage(after, block.name):
-            return None
+            copies = [each for each in after.blocks if each.name == block.name]
+            if not any(_may_index_with_garbage(after, each) for each in copies):
+                return None
     for buffer in dict.fromkeys((*block.reads, block.buffer)):
         if writers(before, buffer) and (hazard := flow_hazard(before, after, buffer, block.name)):
             return hazard
