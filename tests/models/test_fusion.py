@@ -35,6 +35,16 @@ def test_batch_norm_is_not_folded_into_a_convolution_that_others_read():
     assert len(checked(net, normal, "Conv0")) > 1
 
 
+@pytest.mark.parametrize("winograd", [True, False])
+def test_a_large_convolution_uses_winograd_unless_told_not_to(winograd):
+    net = Net()
+    x = net.input((1, 32, 13, 14))
+    proto = net.model(net.Relu(net.Add(net.conv_norm(x, 32, 32), x)))
+    run = wb.build(wb.load_onnx(proto, winograd=winograd))
+    assert run.plan.weights.size // (32 * 32 * 4) == (36 if winograd else 9)
+    assert_agrees(run, proto, net.feeds)
+
+
 def layer_norm(net, x):
     rest = net.Sub(x, net.ReduceMean(x, axes=[-1]))
     return net.Div(rest, net.Sqrt(net.Add(net.ReduceMean(net.Pow(rest, 2.0), axes=[-1]), 1e-5)))
@@ -67,11 +77,11 @@ def test_operators_that_are_written_out_are_recognised(written_out, op):
 def test_look_alikes_are_not_recognised():
     net = Net()
     x = net.input((6, 6))
-    powers = net.Exp(net.Sub(x, net.ReduceMax(x, axes=[0])))
-    across = net.Div(powers, net.ReduceSum(powers, [1]))
+    rest = net.Sub(x, net.ReduceMean(x, axes=[0]))
+    across = net.Div(rest, net.Sqrt(net.Add(net.ReduceMean(net.Mul(rest, rest), axes=[1]), 1e-5)))
     dropped = net.Div(net.Exp(x), net.ReduceSum(net.Exp(x), [1], keepdims=0))
     tasks = checked(net, gelu(net, x, 1.4), across, dropped)
-    assert not {"Gelu", "Softmax"} & {op for task in tasks for op in task.ops}
+    assert not {"Gelu", "Softmax", "LayerNormalization"} & {op for task in tasks for op in task.ops}
 
 
 def test_an_encoder_layer_needs_no_kernel_that_only_moves_data():

@@ -48,8 +48,22 @@ def test_a_hand_schedule_goes_into_the_model_and_comes_out_again():
     assert_agrees(run, proto, feeds)
     with pytest.raises(wb.ArgumentError, match="of another kernel"):
         model.use("gemm_0", sch)
-    sch.transform_layout("Y", ("write", 0), lambda y, x, o: (x, y, o))
-    with pytest.raises(wb.ArgumentError, match="layout of a parameter"):
-        model.use("conv_0", sch)
     model.use("conv_0", None)
     assert model.plan().kernels["conv_0"] != run.plan.kernels["conv_0"]
+
+
+def test_schedules_are_kept_between_processes_until_a_record_changes_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path))
+    model = wb.load_onnx(small_resnet(blocks=0)[0])
+    first = model.plan().kernels
+    with monkeypatch.context() as patch:
+        patch.delattr("workbench.models.scheduling.default_schedule")
+        assert model.plan().kernels == first
+    for path in (tmp_path / "schedules").iterdir():
+        path.write_text(path.read_text().replace("+=", "-="))
+    assert model.plan().kernels == first
+
+    sch = wb.Schedule(model.task("gemm_0").kernel)
+    sch.split("T.j", [None, 2])
+    wb.Database().commit(sch.original, sch.trace, 1e-9)
+    assert model.plan().kernels == {**first, "gemm_0": sch.mod["gemm_0"]}

@@ -50,7 +50,7 @@ def test_matmul_is_the_plain_nest():
     """)
 
 
-@pytest.mark.parametrize(("swap_a", "swap_b"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("swap_a", "swap_b"), [*itertools.product([False, True], repeat=2)])
 def test_batched_matmul_with_an_epilogue(swap_a, swap_b):
     options = {"transpose_a": swap_a, "transpose_b": swap_b, "bias": True, "activation": "relu"}
     a, b, bias, c = run(wb.ops.matmul(7, 19, 5, batch=2, **options))

@@ -16,7 +16,7 @@ def test_a_task_is_scheduled_by_hand_and_put_back(tmp_path):
     with pytest.raises(wb.ArgumentError, match="No task is open"):
         table.put_back()
 
-    sch = table.open("conv_0", plain=True)
+    sch = table.open_task("conv_0", plain=True)
     sch.vectorize("Y.o")
     table.put_back()
     assert [row.name for row in table.rows if row.origin == "by hand"] == ["conv_0"]

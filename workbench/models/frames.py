@@ -111,6 +111,25 @@ class NativeFrame(Frame):
         words = [word for kernel, row in rows for word in (kernel.address, ctypes.addressof(row))]
         self.table = (_POINTER * len(words))(*words)
         self.sequence, self.code = _sequencer()
+        #: For each input that is no output too, the places in `pointers` that point to it.
+        self.readers = {
+            slot: [
+                (row, position)
+                for step, row in zip(plan.steps, self.pointers, strict=True)
+                for position, argument in enumerate(step.arguments)
+                if argument.starts_with(slot)
+            ]
+            for slot in plan.inputs.values()
+            if not any(output.starts_with(slot) for _, output in plan.outputs)
+        }
+
+    def write(self, slot: Slot, array: Array) -> None:
+        """Steps read a dense input where it lies, so the caller keeps it alive for the run."""
+        if slot not in self.readers or not (array.flags.c_contiguous and array.flags.aligned):
+            super().write(slot, array)
+            array = self.view(slot)
+        for row, position in self.readers.get(slot, ()):
+            row[position] = array.ctypes.data
 
     def run(self, first: int, end: int) -> None:
         stopped = self.sequence(self.table, self.context, first, end)

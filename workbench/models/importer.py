@@ -137,7 +137,8 @@ def _input_shapes(
 
 
 class _Importer:
-    def __init__(self, opset: int, folder: Path | None) -> None:
+    def __init__(self, opset: int, folder: Path | None, winograd: bool) -> None:
+        self.winograd = winograd
         self.opset = opset
         self.folder = folder
         self.layouts: dict[tuple[Node, tuple[int, ...]], Node] = {}
@@ -173,6 +174,7 @@ class _Importer:
             [bool(name) for name in node.output],
             lambda graph: self.graph(graph, scope),
             self.layouts,
+            self.winograd,
         )
         results = OPERATORS[node.op_type](site)
         values = [results] if isinstance(results, Value) else results
@@ -187,6 +189,7 @@ def import_graph(
     folder: Path | None,
     shapes: Mapping[str, Any],
     constants: Mapping[str, Any],
+    winograd: bool,
 ) -> Graph:
     model = _inlined(model)
     check_operators(model)
@@ -206,6 +209,6 @@ def import_graph(
     inputs = {i.name: Node(Kind.INPUT, found[i.name], dtypes[i.name], name=i.name) for i in fed}
     fixed = {n: constant(np.array(a, dtypes[n].numpy), n) for n, a in constants.items()}
     scope = ChainMap({name: as_value(node) for name, node in (inputs | fixed).items()})
-    importer = _Importer(_opset(model), folder)
+    importer = _Importer(_opset(model), folder, winograd)
     values = zip(model.graph.output, importer.graph(model.graph, scope), strict=True)
     return Graph(inputs, [(info.name, importer.plain(info.name, value)) for info, value in values])

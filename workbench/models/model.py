@@ -16,10 +16,11 @@ from workbench.models.layers import Layers, Task, layers_of
 from workbench.models.passes import PATTERNS, simplified
 from workbench.models.plan import Plan, make_plan
 from workbench.models.runner import ModelExecutable
+from workbench.models.scheduling import scheduled_kernel
 from workbench.ops.tensor import Shape
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
-from workbench.tuner.database import Database, as_database, best_schedule
+from workbench.tuner.database import Database, as_database
 
 TuningList: TypeAlias = Iterable[str] | str | None
 #: How many of a model's latest tuning lists a build looks through.
@@ -36,10 +37,7 @@ def _scheduled(task: Task, sch: Schedule) -> Kernel:
         raise ArgumentError(f"The schedule of {task.name} is a {type(sch).__name__}.")
     if structural_key(as_kernel(sch.original)) != structural_key(task.kernel):
         raise ArgumentError(f"The schedule given for {task.name} is of another kernel.")
-    kernel = as_kernel(sch)
-    if [each.shape for each in kernel.params] != [each.shape for each in task.kernel.params]:
-        raise ArgumentError(f"The schedule of {task.name} changes the layout of a parameter.")
-    return kernel
+    return as_kernel(sch)
 
 
 class Model:
@@ -152,7 +150,7 @@ class Model:
 
         def coverage(listed: list[str]) -> tuple[int, int]:
             tasks = self._layers(target, self._listed(listed)).tasks
-            found = [bool(database.records(task.kernel, target, 1)) for task in tasks]
+            found = [bool(database.leaders(task.kernel, target, 1)) for task in tasks]
             return sum(found), -len(tasks)
 
         return max([[], *map(json.loads, notes)], key=coverage)
@@ -180,7 +178,7 @@ class Model:
             elif target.kind == "reference":
                 kernels[task.name] = task.kernel
             else:
-                kernels[task.name] = _scheduled(task, best_schedule(task.kernel, target, database))
+                kernels[task.name] = scheduled_kernel(task.kernel, target, database)
         return make_plan(self.name, layers, kernels)
 
     def build_for(

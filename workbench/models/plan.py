@@ -33,6 +33,10 @@ class Slot(NamedTuple):
     def bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.bytes
 
+    def starts_with(self, other: Slot) -> bool:
+        """Whether both begin at one byte. No tensor ever takes over the slot of an input."""
+        return self[:2] == other[:2] and bool(self.bytes and other.bytes)
+
     def within(self, memory: Array) -> Array:
         part = memory[self.offset : self.offset + self.bytes]
         return part.view(self.dtype.numpy).reshape(self.shape)

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.analysis.work import operations
 from workbench.errors import ArgumentError, RunError
+from workbench.frontend.foreign import borrowed
 from workbench.models.frames import DeviceFrame, Frame, NativeFrame
 from workbench.models.plan import Plan
 from workbench.runtime.arguments import Array
@@ -53,6 +54,7 @@ class ModelExecutable:
 
     def _checked(self, feeds: Any) -> dict[str, Array]:
         slots = self.plan.inputs
+        feeds = borrowed(feeds, "The input")
         if isinstance(feeds, np.ndarray) and len(slots) == 1:
             feeds = dict.fromkeys(slots, feeds)
         if not isinstance(feeds, Mapping):
@@ -67,7 +69,7 @@ class ModelExecutable:
                 unknown
             )
             raise ArgumentError(f"The model's inputs are {', '.join(slots) or 'none'}{detail}.")
-        arrays = {name: np.asarray(feeds[name]) for name in slots}
+        arrays = {name: np.asarray(borrowed(feeds[name], f"The input {name}")) for name in slots}
         for name, array in arrays.items():
             shape, dtype = slots[name].shape, slots[name].dtype.numpy
             if array.dtype != dtype:

@@ -106,6 +106,8 @@ class Site:
     inline: Callable[[Any], list[Value]]
     #: Changes of layout made so far in the model, so that each is made once.
     layouts: dict[tuple[Node, tuple[int, ...]], Node]
+    #: Whether a convolution may use Winograd's algorithm.
+    winograd: bool = False
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None

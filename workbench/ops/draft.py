@@ -165,10 +165,20 @@ class Draft:
         self._lines.append("    " * depth + line)
 
     def temporary(
-        self, name: str, shape: Sequence[int], dtype: DType, names: Sequence[str] | None = None
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: DType,
+        names: Sequence[str] | None = None,
+        every_axis: bool = False,
     ) -> Tensor:
+        """A new buffer. In a layer it has no axes of size 1, unless `every_axis` is set."""
         own, shape = self._fresh(name), tuple(shape)
-        kept = [axis for axis, extent in enumerate(shape) if extent != 1 or not self.target]
+        kept = [
+            axis
+            for axis, extent in enumerate(shape)
+            if extent != 1 or every_axis or not self.target
+        ]
         self._temporaries[own] = tuple(shape[axis] for axis in kept), dtype
         walk = Walk(names or axis_names(shape, self.target), shape, lambda loops: loops)
         return Tensor(shape, dtype, lambda p: _element(own, [p[axis] for axis in kept]), own, walk)

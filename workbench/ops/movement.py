@@ -35,9 +35,17 @@ def _chosen(indices: Tensor, point: Point, extent: int) -> Index:
     return from_data(f"{text} + {extent} if {-extent} <= {text} < 0 else {text}", extent)
 
 
+def _table(draft: Draft, x: Tensor) -> Tensor:
+    """`x` as a whole buffer: only there is the check of an address also that of the index."""
+    if x.buffer and not x.walk:
+        return x
+    table = draft.temporary("Table", x.shape, x.dtype, every_axis=True)
+    draft.fill(table, x)
+    return table
+
+
 def taken(draft: Draft, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    # Only on a whole buffer is the check of an address also the check of the index.
-    x, indices = draft.store("Table", x), draft.cheap("Indices", indices)
+    x, indices = _table(draft, x), draft.cheap("Indices", indices)
     end = axis + indices.rank
     return Tensor(
         x.shape[:axis] + indices.shape + x.shape[axis + 1 :],
@@ -50,7 +58,7 @@ def taken_along(draft: Draft, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """As `np.take_along_axis`, where `indices` may be smaller than `x` on any axis."""
     if x.rank != indices.rank:
         raise ArgumentError(f"Indices of shape {indices.shape} do not fit the shape {x.shape}.")
-    x, indices = draft.store("Table", x), draft.cheap("Indices", indices)
+    x, indices = _table(draft, x), draft.cheap("Indices", indices)
     return Tensor(
         indices.shape,
         x.dtype,
@@ -60,7 +68,7 @@ def taken_along(draft: Draft, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def taken_at(draft: Draft, x: Tensor, indices: Tensor, batch: int) -> Tensor:
     """The slices of `x` whose coordinates, after `batch` shared axes, the last axis lists."""
-    x, indices = draft.store("Table", x), draft.cheap("Indices", indices)
+    x, indices = _table(draft, x), draft.cheap("Indices", indices)
     *lead, depth = indices.shape
     if batch + depth > x.rank:
         raise ArgumentError(f"Indices of shape {indices.shape} do not fit the shape {x.shape}.")

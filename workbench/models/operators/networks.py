@@ -12,7 +12,7 @@ from workbench.ir.index import flatten
 from workbench.models.graph import Kind, ModelError, Node, UnsupportedError
 from workbench.models.operators.reductions import reduction
 from workbench.models.site import Results, Site, Value, as_value, known, operator
-from workbench.ops import linear, statistics, tensor
+from workbench.ops import linear, statistics, tensor, winograd
 from workbench.ops.draft import Draft
 from workbench.ops.linear import Window
 from workbench.ops.tensor import Point, Tensor, apply, axis_of, index_text, widened
@@ -86,10 +86,13 @@ def _window(site: Site, size: Sequence[int]) -> Window:
 
 def _convolution(site: Site, x: Node, w: Node, window: Window, order: Sequence[int]) -> Value:
     site.same_type([each for each in site.inputs if each])
-    groups = site.attribute("group", 1)
+    groups, may_transform = site.attribute("group", 1), site.winograd
 
     def compute(draft: Draft, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        result = linear.convolution(draft, data, weights, window, groups)
+        if may_transform and winograd.is_worthwhile(draft, data, weights, window, groups):
+            result = winograd.convolution(draft, data, weights, window)
+        else:
+            result = linear.convolution(draft, data, weights, window, groups)
         if bias is None:
             return result
         return apply("{0} + {1}", result, widened(tensor.reshape(bias, weights.shape[:1])))
@@ -164,7 +167,7 @@ def average_pool(site: Site) -> Value:
     counted = [(0, 0)] * len(given.pads)
     if site.attribute("count_include_pad", 0):
         # The standard does not say whether what `ceil_mode` adds counts as padding. PyTorch's
-        # windows, which are never dilated, leave it out; the standard's tests of dilated ones don't.
+        # windows, which are never dilated, leave it out; ONNX's tests of dilated ones count it.
         counted = [(a, min(b, d)) for (a, b), (_, d) in zip(given.pads, window.pads, strict=True)]
         counted = list(window.pads) if max(window.dilations) > 1 else counted
     return site.heavy(

@@ -77,8 +77,8 @@ class ModelTable(anywidget.AnyWidget):
             self._ledger.measure()
             self._paint()
 
-    def open(self, name: str, plain: bool = False) -> Schedule:
-        """Show a task in the explorer, as it is scheduled or as plain loops. Gives that schedule."""
+    def open_task(self, name: str, plain: bool = False) -> Schedule:
+        """Show a task in the explorer, scheduled or as plain loops, and give that schedule."""
         with self._lock:
             task = self._ledger.task(name)
             sch = Schedule(task.kernel) if plain else self._ledger.current(task)[0]
@@ -93,7 +93,7 @@ class ModelTable(anywidget.AnyWidget):
         """Make the explorer's schedule, or a given one, the open task's schedule in the model."""
         with self._lock:
             if self.explorer is None:
-                raise ArgumentError("No task is open. Click one, or call open(name).")
+                raise ArgumentError("No task is open. Click one, or call open_task(name).")
             chosen = self.explorer.schedule if schedule is None else schedule
             self._ledger.put_back(self._opened, chosen)
             self.refresh()
@@ -139,8 +139,8 @@ class ModelTable(anywidget.AnyWidget):
 
     def _receive(self, message: dict[str, Any]) -> None:
         actions: dict[str, Callable[[], object]] = {
-            "open": lambda: self.open(str(message.get("task"))),
-            "plain": lambda: self.open(self._opened, plain=True),
+            "open": lambda: self.open_task(str(message.get("task"))),
+            "plain": lambda: self.open_task(self._opened, plain=True),
             "put_back": self.put_back,
             "revert": self.revert,
             "refresh": self.refresh,
