@@ -5,6 +5,8 @@
 Each round splits a loop of a matmul by a new factor, reorders and vectorizes, and undoes all
 three, so no timing is one that the explorer has seen. Times are taken in the page, from the
 click to the end of the first frame that shows its result.
+
+With `--screenshot FILE` it measures nothing, and takes the README's picture.
 """
 
 import argparse
@@ -32,7 +34,17 @@ def matmul(A: f32[SIZE, SIZE], B: f32[SIZE, SIZE], C: f32[SIZE, SIZE]):
         for k in range(SIZE):
             C[i, j] += A[i, k] * B[k, j]
 
-wb.explore(matmul)
+explorer = wb.explore(matmul)
+explorer
+"""
+STEPS = """
+sch = explorer.schedule
+sch.split("j", [None, 16])
+sch.reorder("k", "j_1")
+sch.vectorize("j_1")
+sch.split("i", [None, 4])
+sch.reorder("j_0", "k", "i_1")
+sch.unroll("i_1")
 """
 CLICK = """async (element, selectors) => {
     const root = element.closest(".lwx-root");
@@ -88,10 +100,22 @@ def measure(lab, size, rounds):
     return times
 
 
+def take_screenshot(lab, size, path):
+    lab.notebook(CELL.replace("SIZE", str(size)), STEPS)
+    root = lab.run(0).locator(".lwx-root")
+    lab.run(1)
+    root.locator(".lwx-time", has_text="s").nth(STEPS.count("sch.")).wait_for()
+    root.locator("[data-loop=k]").click()
+    root.locator("[data-step]").first.wait_for()
+    lab.page.mouse.move(0, 0)
+    root.screenshot(path=path)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--size", type=int, default=256)
+    parser.add_argument("--screenshot", type=Path)
     options = parser.parse_args()
     chromium = next(filter(None, map(shutil.which, _BROWSERS)), None)
     if chromium is None:
@@ -100,6 +124,9 @@ def main():
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
             lab = Lab(browser.new_page(viewport={"width": 1280, "height": 1100}), server)
+            if options.screenshot:
+                take_screenshot(lab, options.size, options.screenshot)
+                return
             times = measure(lab, options.size, options.rounds)
             browser.close()
     print(f"matmul {options.size}³, in milliseconds\n")

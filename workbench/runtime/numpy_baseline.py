@@ -102,10 +102,10 @@ def _step(block: Block, memory: Memory) -> Thunk:
     def reduce() -> Any:
         return combine.reduce(np.broadcast_to(terms(), shape), axes, out=total, keepdims=True)
 
-    first, second = (
-        (_thunk(each, block, memory)() for each in factors) if is_contraction else (0, 0)
-    )
-    fold = _contraction(first, second, total) if is_contraction else reduce
+    fold: Thunk = reduce
+    if is_contraction:
+        first, second = (_thunk(each, block, memory)() for each in factors)
+        fold = _contraction(first, second, total)
     start = _thunk(block.init or block.target, block, memory)
     return fold if is_from_zero else lambda: (fold(), combine(start(), total, out=out))
 

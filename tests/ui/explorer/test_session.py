@@ -194,6 +194,7 @@ def test_the_tune_button_searches_the_knob_and_opens_a_trial():
     dashboard = page.widget.dashboard
     assert dashboard in page.widget.children
     assert dashboard.run.result().trials > 2
+    assert "data:image/svg+xml" in page.widget._static_forms()[0]
     opened = dashboard.open_trial(2)
     assert page.sch.mod == opened.mod
     check(page.sch, SMALL)
@@ -255,3 +256,24 @@ def test_a_kernel_that_cannot_be_scaled_down_is_drawn_in_part():
     picture = Page(kernel(source)).ask("order", node=0)
     assert picture["iterations"][0][4] == [[0, [0, 0], False], [1, [0], True]]
     assert picture["isScaled"] or not picture["isWhole"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(A: f32[4]):\n pass",
+        "def f(A: f32[()], B: f32[()]):\n B[()] = A[()]",
+        "def f(A: f32[0, 3]):\n for i, j in grid(0, 3):\n  A[i, j] = 1.0",
+        "def f(X: u8[900], H: i32[256]):\n for i in range(900):\n  H[X[i]] += 1",
+        "def f(A: f64[99, 99]):\n for i in range(99):\n  for j in range(i):\n   A[i, j] = A[j, i]",
+    ],
+    ids=["empty", "rank 0", "size 0", "histogram", "triangle"],
+)
+def test_unusual_kernels_have_a_view_and_a_picture(source):
+    page = Page(kernel(source))
+    picture = page.ask("order", node=0)
+    assert text(page.view["lines"][0]).startswith("def f(") and picture["isWhole"]
+    for *_, touches in picture["iterations"]:
+        for buffer, position, _ in touches:
+            axes = picture["buffers"][buffer]["axes"]
+            assert all(at in axis for at, axis in zip(position, axes, strict=True))

@@ -52,7 +52,7 @@ def _detail(state: State) -> tuple[str, bool]:
         return "", False
     values = outputs_until(state)
     shown: list[Any] = [
-        map_refs(value, lambda ref: values[ref.number])
+        name if value is True else map_refs(value, lambda ref: values[ref.number])
         for name, value in call.arguments.items()
         if f"{{{name}}}" not in PRIMITIVES[call.name].action
     ]

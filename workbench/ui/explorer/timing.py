@@ -33,6 +33,8 @@ from workbench.target import Target
 GRACE_SECONDS = 0.3
 #: If the unscheduled kernel takes longer, the steps passed over are timed only when visited.
 SLOW_SECONDS = 0.5
+#: After a step, the cores are left to the browser for this long, to draw it.
+_YIELD_SECONDS = 0.06
 
 
 class Job(NamedTuple):
@@ -200,7 +202,8 @@ class Scheduler:
                     continue
             except Exception:
                 logging.getLogger("workbench").exception("The explorer's timing failed.")
-            self._awake.wait(1.0)  # Nothing wakes it when a search or a cell ends.
+            self._awake.wait(0.5)  # Nothing wakes it when a search or a cell ends.
+            time.sleep(_YIELD_SECONDS)
 
     def _run(self, bench: Bench, job: Job) -> None:
         last_wanted = time.monotonic()
@@ -225,7 +228,7 @@ def scheduler() -> Scheduler:
     from IPython import get_ipython
 
     made = Scheduler()
-    if shell := get_ipython():  # type: ignore[no-untyped-call]
+    if shell := get_ipython():
         shell.events.register("pre_run_cell", lambda _: setattr(made, "is_cell_running", True))
         shell.events.register("post_run_cell", lambda _: setattr(made, "is_cell_running", False))
     return made

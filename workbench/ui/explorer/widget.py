@@ -142,7 +142,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     def _timed(self) -> None:
         with self._session.lock, self._page.hold_sync():
             node, name = self._session.history.current, self._session.kernel_name
-            self._page.timings = timings = self._session.timings() | {"isPaused": self._is_paused}
+            timings = self._session.timings()
+            self._page.timings = timings | {"isPaused": self._is_paused}
             seconds = timings["steps"].get(str(node.id), {}).get("seconds")
             status = counted(node.state.steps, "step")
             is_variable = name.isidentifier() and not keyword.iskeyword(name)

@@ -77,7 +77,9 @@ class CodePane {
       const place = view.places[line.place];
       const state = isMarked(line) ? "marked" : view.created.includes(line.place) ? "fresh" : "";
       if (place?.type !== "loop") return this.row(line, `wide.${state}`);
-      const strides = html("span.strides", {}, place.buffers.map(strideChip));
+      // Where there are many buffers, the room goes to those that the loop moves through.
+      const shown = place.buffers.filter((each) => each.stride !== 0 || place.buffers.length <= 4);
+      const strides = html("span.strides", {}, shown.map(strideChip));
       return this.row(line, state, strides, workingSet(place, view.capacities));
     });
     if (refusal) {

@@ -22,8 +22,15 @@ class HistoryPane {
       this.row(step, step.isAhead ? "ahead" : ""),
     ]);
     keepingFocus(this.list, () => fill(this.list, rows));
-    if (this.revealed !== view.node) reveal(this.list, this.list.querySelector("[aria-current]"));
-    this.revealed = view.node;
+    this.revealCurrent();
+  }
+
+  /** Once for each step, so that a new timing does not undo the user's scrolling. */
+  revealCurrent() {
+    const { node } = this.app.view;
+    if (this.revealed === node || !this.list.clientHeight) return;
+    reveal(this.list, this.list.querySelector("[aria-current]"));
+    this.revealed = node;
   }
 
   row(step, state) {

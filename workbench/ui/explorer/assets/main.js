@@ -40,7 +40,8 @@ class App {
       // After a split or the like, go on with what it made.
       const successor = this.selected != null && view.created.length ? view.created.at(-1) : null;
       if (!view.places[this.selected]) this.selected = successor;
-      this.askOptions();
+      // Not before the new loops are on screen: trying every step keeps the kernel busy.
+      requestAnimationFrame(() => setTimeout(() => this.options || this.askOptions()));
     }
     this.draw();
   }
@@ -51,10 +52,22 @@ class App {
     this.drawTimings();
   }
 
+  drawChoice() {
+    this.code.draw();
+    this.inspector.draw();
+    this.tabs.draw();
+  }
+
   drawTimings() {
+    this.drawnTimings = this.timings;
     keepingFocus(this.toolbar, () => this.drawToolbar());
     this.history.draw();
     this.tabs.draw();
+    this.publishSummary();
+  }
+
+  /** For the side panel of the JupyterLab extension. */
+  publishSummary() {
     this.element.dataset.loopWorkbench = JSON.stringify(this.model.get("summary"));
   }
 
@@ -72,6 +85,7 @@ class App {
       tool("button", "Redo", () => this.command("redo"), { "aria-disabled": String(!canRedo), title: "Redo (Y)" }),
       tool("toggle", "Blocks", () => show(kernel, !isExact),
         { "aria-pressed": String(isExact), title: "Show the iterators, bindings and guards of each changed block" }),
+      document.fullscreenEnabled && tool("button", "Full screen", () => this.toggleFullScreen()),
       html("span.status", { role: "status" }, isTimed && this.status()),
       isTimed && tool("toggle", "Timing", () => this.command("pause", { is_paused: !isPaused }),
         { "aria-pressed": String(!isPaused), title: "Build, check and time each step in the background" }),
@@ -105,7 +119,13 @@ class App {
     fill(this.message, error && notice(error, "bad"));
   }
 
+  toggleFullScreen() {
+    if (document.fullscreenElement) document.exitFullscreen();
+    else this.element.requestFullscreen();
+  }
+
   async tune() {
+    if (document.fullscreenElement) this.toggleFullScreen();
     await this.command("tune");
     // The dashboard is a widget of its own, which comes after this one and takes a moment to draw.
     setTimeout(() => this.element.parentElement?.nextElementSibling?.scrollIntoView({ block: "nearest", behavior: "smooth" }), 500);
@@ -115,7 +135,7 @@ class App {
     if (place !== this.selected) this.options = null;
     Object.assign(this, { selected: place, draft: null, outcome: null, awaited: null });
     if (!this.options) this.askOptions();
-    this.draw();
+    this.drawChoice();
     this.code.element.focus({ preventScroll: true });
   }
 
@@ -190,7 +210,7 @@ class App {
   cancel() {
     if (!this.draft) this.selected = this.options = null;
     this.draft = this.outcome = null;
-    this.draw();
+    this.drawChoice();
     this.code.element.focus({ preventScroll: true });
   }
 
@@ -242,11 +262,15 @@ function render({ model, el }) {
   const app = new App(model);
   el.append(html("style", {}, model.get("hiding_rule")), app.element);
   const listeners = {
+    "change:summary": () => app.publishSummary(),
     "change:view": () => app.viewChanged(),
-    "change:timings": () => app.view === model.get("view") && app.drawTimings(),
+    "change:timings": () => app.view === model.get("view") && app.drawnTimings !== app.timings && app.drawTimings(),
   };
   for (const [name, listener] of Object.entries(listeners)) model.on(name, listener);
-  const resizes = new ResizeObserver(() => app.followTheme(el));
+  const resizes = new ResizeObserver(() => {
+    app.followTheme(el);
+    app.history.revealCurrent();
+  });
   resizes.observe(app.tabs.element);
   const themes = new MutationObserver(() => setTimeout(() => app.followTheme(el), 100));
   for (const each of [document.body, document.documentElement]) themes.observe(each, { attributes: true });

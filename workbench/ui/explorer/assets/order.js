@@ -43,11 +43,11 @@ function arrange(grids, width, height, lead = null) {
   const [gap, caption] = [22, 22];
   let left = 4;
   if (lead) {
-    const size = Math.min((width * 0.4) / lead.width, (height - caption - 4) / lead.height, 40);
+    const size = Math.min((width * 0.4) / lead.width, (height - caption - 4) / lead.height, 64);
     Object.assign(lead, { size, x: left, y: caption });
     left += Math.max(lead.width * size, 170) + gap * 1.5;
   }
-  for (let size = 26; size >= 1; size--) {
+  for (let size = 40; size >= 1; size--) {
     let [x, y, rowHeight, widest] = [left, caption, 0, 0];
     for (const grid of grids) {
       const room = Math.max(grid.width * size, grid.title.length * 7);
@@ -98,8 +98,8 @@ function sharpCanvas(width, height, label) {
 }
 
 class OrderPicture {
-  constructor(data, preferredBlock, width, height) {
-    Object.assign(this, { data, width, height: height - 84, now: 0 });
+  constructor(data, preferredBlock, width, height, fontSize) {
+    Object.assign(this, { data, width, height: height - 6.4 * fontSize, now: 0 });
     this.buffers = data.buffers.map((each) => new Grid(`${each.name} [${each.shape.join("×")}]`, each.axes));
     this.iterations = data.iterations.map(([moment, block, point, loops, touches]) => ({
       moment, block, point, loops,
@@ -230,14 +230,15 @@ class OrderPicture {
       space.paint(pen, cell, `hsl(${215 - 175 * share} 70% 52%)`, 0.42);
     }
     for (const each of own) if (each.moment === this.now) space.paint(pen, each.cell, colours.write);
-    // Arrows and a path together are too much, so with arrows the order is given in numbers.
-    if (this.arrows.length && space.size >= 22) {
+    // Arrows and a path together are too much, so with arrows the order is left to the colours,
+    // and to numbers where there is room.
+    if (this.arrows.length && space.size >= 34) {
       Object.assign(pen, { fillStyle: colours.ink, globalAlpha: 0.75, font: "9px sans-serif", textAlign: "left" });
       for (const [cell, moment] of firstVisits) {
         const [x, y] = space.centre(cell);
         pen.fillText(ranks.indexOf(moment) + 1, x - space.size / 2 + 3, y - space.size / 2 + 11);
       }
-    } else if (ranks.length === cells.length) {
+    } else if (!this.arrows.length && ranks.length === cells.length) {
       Object.assign(pen, { strokeStyle: colours.ink, globalAlpha: 0.55, lineWidth: 1.3, lineJoin: "round" });
       pen.beginPath();
       for (const cell of cells) pen.lineTo(...space.centre(cell));

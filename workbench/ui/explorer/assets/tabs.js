@@ -38,7 +38,7 @@ class Tabs {
   /** What the open tab depends on. It is drawn again only when that changes. */
   get subject() {
     const { view, timings, draft, compared } = this.app;
-    const shared = [this.name, view.kernel, view.node, this.panel.clientWidth, this.app.element.dataset.theme];
+    const shared = [this.name, view.kernel, view.node, this.element.clientWidth, this.element.clientHeight, this.app.element.dataset.theme];
     if (this.name === "Time" || this.name === "Roofline") shared.push(timings, view.history);
     if (this.name === "Order") shared.push(draft);
     if (this.name === "Python") shared.push(view.script);
@@ -55,7 +55,7 @@ class Tabs {
     }))));
     if (this.panel.dataset.tab !== this.name) fill(this.panel, html("p.muted", {}, "Working…"));
     this.panel.dataset.tab = this.name;
-    const size = [this.panel.clientWidth - 24, this.panel.clientHeight - 16];
+    const size = [this.element.clientWidth - 24, this.panel.offsetHeight - 16];
     this[this.name in SOURCES ? "drawSource" : `draw${this.name}`](...size);
   }
 
@@ -107,8 +107,9 @@ class Tabs {
   drawOrder(width, height) {
     const { view, draft, selected } = this.app;
     const given = { node: view.node, form: draft?.form ?? null, step: draft?.step ?? null };
+    const fontSize = parseFloat(getComputedStyle(this.panel).fontSize);
     this.fetch("order", given, (data) => data.iterations.length
-      ? new OrderPicture(data, view.places[selected]?.name, width, height).element
+      ? new OrderPicture(data, view.places[selected]?.name, width, height, fontSize).element
       : notice("This kernel has no iterations to draw."));
   }
 

@@ -6,13 +6,20 @@ function coordinates(flat, shape) {
   return shape.map((size, n) => Math.floor(flat / product(shape.slice(n + 1))) % size);
 }
 
-/** The touched rows and columns of one buffer, each element in the colour of its thread. */
+/** The corner of a buffer where the accesses begin, each element in the colour of its thread. */
 function threadMap(map, width, height, step) {
-  const touches = map.touches.map(([thread, flat, when]) => ({ thread, when, at: coordinates(flat, map.shape) }));
-  const axes = map.shape.map((_, n) => [...new Set(touches.map(({ at }) => at[n]))].sort((a, b) => a - b));
+  const shape = map.shape.length ? map.shape : [1];
+  const all = map.touches.map(([thread, flat, when]) => ({ thread, when, at: coordinates(flat, shape) }));
+  const wanted = all.filter(({ when }) => step === null || when === step);
+  const axes = shape.map((size, n) => {
+    const used = [...new Set(wanted.map(({ at }) => at[n]))].sort((a, b) => a - b);
+    // Columns are shown with their gaps, since the gaps are what spoils coalescing.
+    if (n === shape.length - 1) return range(Math.min(size - used[0], 64)).map((x) => used[0] + x);
+    return used.slice(0, n === shape.length - 2 ? 32 : 2);
+  });
+  const touches = all.filter(({ at }) => at.every((x, n) => axes[n].includes(x)));
   const spans = axes.map((axis) => (axis.length > 1 ? `${axis[0]}…${axis.at(-1)}` : axis[0]));
   const grid = new Grid(`${map.buffer}[${spans.join(", ")}]`, axes);
-  if (grid.count > 1 << 17) return notice("These accesses are too scattered to draw.");
   const { canvas, pen, begin } = sharpCanvas(width, height, `The threads that touch ${map.buffer}`);
   arrange([grid], width, height);
   // The theme's colours are known only once the canvas is in the page.
@@ -45,7 +52,7 @@ function threadsPicture({ note, counts, maps }, width, height) {
       label.textContent = choice.step === null ? "all accesses" : `access ${event.target.value} of ${steps.length}`;
       draw();
     };
-    const names = drawn.map((each, n) => [n, `${each.kind}s of ${each.buffer} (${each.space})`]);
+    const names = drawn.map((each, n) => [n, `${each.kind}s of ${each.buffer} (${each.space})${counts.launches.length > 1 ? ` in ${each.launch}` : ""}`]);
     fill(controls,
       dropDown("Buffer", names, choice.map, (n) => {
         Object.assign(choice, { map: n, step: null });
