@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 import workbench as wb
+from tests.proof.machine import Case
 from tests.support import assert_close, kernel, run_as_python
 from workbench import ops
 from workbench.runtime.arguments import example_arrays
@@ -149,6 +150,14 @@ def test_every_sketch_applies_and_is_right(name):
         sketch.apply(sch, sketch.sample(rng))
         postprocess(sch, TARGET)
         assert_right(sch, arrays, expected)
+
+
+@pytest.mark.parametrize("first", [0, 160, 215])
+def test_random_kernels_get_right_schedules(first):
+    for number in range(first, first + 12):
+        case = Case(number)
+        case.check_numbers(wb.default_schedule(case.module, TARGET), check_bounds=False)
+        case.check_numbers(wb.sample_schedules(case.module, TARGET, 1)[0], check_bounds=False)
 
 
 def test_samples_are_seeded_and_differ():

@@ -60,15 +60,16 @@ class LanewiseStage(Stage):
         nest = self.nest
         loops = self.handles(sch)
         vectors = int(decisions["vectors"])
-        spatial = [loops[axis] for axis in nest.loops if axis not in nest.reductions]
-        others = [loops[axis] for axis in nest.reductions if axis != self.axis]
+        reducing = nest.block.loops_of(nest.block.reduced)
+        spatial = [loops[axis] for axis in nest.loops if axis not in reducing]
+        others = [loops[axis] for axis in nest.loops if axis in reducing and axis != self.axis]
         arrange(sch, self.name, [*spatial, *others, loops[self.axis]])
         name = self.name
         if decisions["parallel"] and volume(nest.spatial) < self.threads:
             # Too few results to share out, so each thread takes a part of the reduction.
-            first = [*others, loops[self.axis]][0]
+            first = loops[next((x for x in nest.reductions if x != self.axis), self.axis)]
             size = -(-sch.get(first).extent // (4 * self.threads))
-            unit = 1 if others else vectors * nest.lanes
+            unit = 1 if len(nest.reductions) > 1 else vectors * nest.lanes
             part, rest = tiled(sch, first, [-(-size // unit) * unit])
             if part is not None and rest is not None:
                 name = sch.rfactor(part, 0).name

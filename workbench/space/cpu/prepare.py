@@ -100,8 +100,8 @@ def prepare(sch: Schedule, separates: bool, eagerly: bool) -> None:
 
 def simple_block(root: Statement) -> Block | None:
     """The block of a perfect nest, if it is a plain map or reduction."""
-    block = only_block(root)[1]
-    if block is None:
+    loops, block = only_block(root)
+    if block is None or any(loop.var not in block.loops_of(block.iterators) for loop in loops):
         return None
     is_update = block.init is None and block.accumulation is not None
     own = [load for load in block.loads if load.buffer == block.buffer]

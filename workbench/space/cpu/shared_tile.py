@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from workbench.analysis.dataflow import is_definition
 from workbench.ir.expr import Buffer
 from workbench.ir.program import Kernel
 from workbench.ir.tree import site_of
@@ -42,7 +43,7 @@ class SharedTilePlan(Plan):
 
         sch = Schedule(kernel, verify_steps=False)
         outer = self._tile(sch, self.rows)
-        names = [block.name for block in reversed(kernel.blocks[:-1])]
+        names = [block.name for block in reversed(kernel.blocks[:-1]) if is_definition(block)]
         self.members = [name for name in names if attempt(sch, self._join, sch, name, outer)]
         gathered = working_kernel(sch)
         options = [stage_options(gathered, block.name, target) for block in gathered.blocks]

@@ -99,7 +99,7 @@ def roles_for(nest: Nest, columns: Var) -> Roles:
         and indices[axes[0]].as_var == columns
         and columns.start == 0
         and all(index.is_affine for index in indices)
-        and sum(each.buffer == panel.buffer for each in nest.inputs) == 1
+        and sum(load.buffer == panel.buffer for load in nest.block.loads) == 1
     )
     batch = tuple(axis for axis in others if axis not in rows)
     # One image after another: a leading axis is no row if the others give enough of them.
