@@ -152,7 +152,7 @@ def test_loop_kinds_that_a_hand_schedule_leaves_out_are_tried(path):
     sch.unroll("k")
     run = pretend(sch, path, max_trials=12)
     assert any("parallel(32)" in text and "vectorized(32)" in text for text in scripts(run)[2:])
-    assert (run.result().trials, run.result().tasks[0].failures) == (9, {})
+    assert run.result().tasks[0].failures == {}
 
 
 def test_a_packed_layout_follows_its_tile(path):

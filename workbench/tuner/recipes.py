@@ -15,13 +15,14 @@ from random import Random
 from typing import Any, NamedTuple
 
 from workbench.ir.printer import structural_key
-from workbench.ir.program import IteratorKind, Kernel, Loop, LoopKind
+from workbench.ir.program import IteratorKind, Kernel, Loop, LoopKind, blocks_in
 from workbench.ir.tree import block_sites, site_of
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.primitives.sampling import divisors
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.trace import Trace
 from workbench.space.catalog import space_for
+from workbench.space.cpu.prepare import is_unscheduled
 from workbench.space.sketch import Choice, Decisions, Sketch
 from workbench.target import Target
 from workbench.tuner.traces import apply_trace, working_kernel
@@ -139,12 +140,12 @@ class _Guided(Schedule):
         knob = self._recipe.knob_of_size(int(match[3]), match[1])
         return f"{match[1]} {match[2]} {self._decisions.get(knob, match[3])}"
 
-    def offer_kinds(self, start: Kernel, target: Target) -> None:
-        """In the nests that the steps changed, offer the loop kinds that they left out."""
-        before = {site.node.id: site.variables for site in block_sites(start)}
-        for block in working_kernel(self).blocks:
+    def offer_kinds(self, target: Target) -> None:
+        """In the nests that the steps shaped, offer the loop kinds that they left out."""
+        shaped = (root for root in working_kernel(self).body if not is_unscheduled(root))
+        for block in blocks_in(shaped):
             site = site_of(working_kernel(self), block)
-            if before.get(block.id) == site.variables or not site.loops:
+            if not site.loops:
                 continue
             kinds = {loop.kind for loop in site.loops}
             spatial = block.loops_of(block.iterators_of(IteratorKind.SPATIAL))
@@ -236,7 +237,7 @@ class Recipe(Sketch):
         guided = _Guided(sch, self, decisions)
         self._steps(guided)
         if self.opens_numbers:
-            guided.offer_kinds(working_kernel(sch), self._target)
+            guided.offer_kinds(self._target)
         sch.restore(guided.state)
 
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
@@ -317,16 +318,11 @@ class Continued(Sketch):
         self._hand = hand
         self._rest = rest
         self.name = f"{hand.name}+{rest.name}"
-        # A loop kind added here could be in the way of the other sketch's steps.
-        own = {k: (0,) if k.startswith("add_") else values for k, values in hand.knobs.items()}
-        self.knobs = self._joined(own, rest.knobs)
+        self.knobs = self._joined(hand.knobs, rest.knobs)
 
     @staticmethod
     def _joined(hand: Mapping[str, Any], rest: Mapping[str, Any]) -> dict[str, Any]:
         return {**hand, **{f"+{name}": value for name, value in rest.items()}}
-
-    def _fitted(self, hand: Decisions, rest: Decisions) -> Decisions:
-        return self._joined({k: v if v in self.knobs[k] else 0 for k, v in hand.items()}, rest)
 
     def _parts(self, decisions: Decisions) -> tuple[Decisions, Decisions]:
         return (
@@ -351,10 +347,10 @@ class Continued(Sketch):
         return self._joined(self._hand.features(hand), self._rest.features(rest))
 
     def sample(self, rng: Random) -> Decisions:
-        return self._fitted(self._hand.sample(rng), self._rest.sample(rng))
+        return self._joined(self._hand.sample(rng), self._rest.sample(rng))
 
     def mutate(self, decisions: Decisions, rng: Random) -> Decisions:
         hand, rest = self._parts(decisions)
         if rng.random() * max(len(self.knobs), 1) < len(hand):
-            return self._fitted(self._hand.mutate(hand, rng), rest)
+            return self._joined(self._hand.mutate(hand, rng), rest)
         return self._joined(hand, self._rest.mutate(rest, rng))

@@ -204,9 +204,9 @@ class TaskSearch:
             begun = self._baseline("hand", finish=False)
             finished = begun.copy()
             space_for(self.target).schedule_by_default(finished, self.target)
-            own.append(recipe)
-            if finished.mod != begun.mod:
-                own += [Continued(recipe, s) for s in self._general_sketches(working_kernel(begun))]
+            is_open = finished.mod != begun.mod
+            rests = self._general_sketches(working_kernel(begun)) if is_open else []
+            own += [Continued(recipe, rest) for rest in rests] or [recipe]
         return own
 
     def _baseline(self, origin: Origin, finish: bool = True) -> Schedule:

@@ -89,7 +89,7 @@ class Bench:
         if target.kind == "cpu":
             built = compile_kernel(kernel, target)
         else:
-            executable = build_kernel(kernel, target)
+            executable = build_kernel(kernel, target, use_cache=False)
             try:
                 built = pickle.dumps(executable)
             except (pickle.PicklingError, TypeError, AttributeError, ValueError):
