@@ -1,27 +1,13 @@
 """The `lab` fixture: Chromium on a real JupyterLab. Without a browser, its tests are skipped."""
 
-import shutil
-
 import pytest
 
-from tests.browser.lab import PATIENCE_SECONDS, Lab, serving
-
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-_QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--disable-gpu",
-    "--no-pings",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
+from tests.browser.lab import PATIENCE_SECONDS, find_chromium, open_tab, serving
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    path = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    path = find_chromium()
     if path is None:
         pytest.skip("the browser tests need Chromium, and there is no `chromium` on PATH")
     api = pytest.importorskip("playwright.sync_api", reason="the browser tests need playwright")
@@ -39,12 +25,8 @@ def lab_server(chromium, tmp_path_factory):
 # uses asyncio. So the browser lasts for one module, and only the server for the session.
 @pytest.fixture(scope="module")
 def lab_tab(chromium, lab_server):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-        yield Lab(browser.new_page(viewport={"width": 1280, "height": 1100}), lab_server)
-        browser.close()
+    with open_tab(chromium, lab_server) as tab:
+        yield tab
 
 
 @pytest.fixture

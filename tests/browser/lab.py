@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,17 @@ CHECKOUT = Path(__file__).parents[2]
 #: Generous, since a loaded machine takes many times what an idle one does.
 PATIENCE_SECONDS = int(os.environ.get("BROWSER_PATIENCE", 120))
 
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--disable-gpu",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     # Cells out of sight stay in the page, where a test can find them.
@@ -87,6 +99,20 @@ def serving(home):
             process.wait(30)
         except subprocess.TimeoutExpired:
             process.kill()
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, _BROWSERS)), None)
+
+
+@contextmanager
+def open_tab(chromium, server):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+        yield Lab(browser.new_page(viewport={"width": 1280, "height": 1100}), server)
+        browser.close()
 
 
 class Lab:

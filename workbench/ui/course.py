@@ -151,7 +151,7 @@ class Exercise:
         than: object = None,
         hint: str = "",
     ) -> None:
-        if not isinstance(faster_by, numbers.Real) or not 0 < faster_by < math.inf:
+        if not isinstance(faster_by, int | float) or not 0 < faster_by < math.inf:
             raise ArgumentError(f"faster_by must be a positive number, not {faster_by!r}.")
         self.kernel = as_kernel(kernel)
         self.faster_by, self.target, self.hint = faster_by, as_target(target), hint

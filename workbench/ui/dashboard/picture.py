@@ -69,11 +69,10 @@ def _log_axis(
 def _measured(tally: Tally) -> tuple[dict[int, float], Callable[[float], str]]:
     """Each trial's time by position; with several tasks, as a multiple of the task's baseline."""
     several = sum(task.trials > 0 for task in tally.tasks.values()) > 1
-    units: dict[str, float] = {}
     values = {}
     for position, trial in enumerate(tally.trials):
         if trial.seconds and math.isfinite(trial.seconds):
-            unit = units.setdefault(trial.task, tally.tasks[trial.task].baseline or trial.seconds)
+            unit = tally.tasks[trial.task].unit or trial.seconds
             values[position] = trial.seconds / unit if several else trial.seconds
     return values, (lambda value: f"{value:.2f}×") if several else tally.amount
 
@@ -81,7 +80,7 @@ def _measured(tally: Tally) -> tuple[dict[int, float], Callable[[float], str]]:
 def _best_so_far(tally: Tally, values: dict[int, float]) -> dict[int, float]:
     """With several tasks, their weighted total as a share of what it was at the start."""
     tasks = [task for task in tally.tasks.values() if task.trials]
-    shares = {task.name: task.weight * (task.baseline or 0) for task in tasks}
+    shares = {task.name: task.weight * (task.unit or 0) for task in tasks}
     whole = sum(shares.values()) or 1
     best = dict.fromkeys(shares, 1.0 if len(tasks) > 1 else math.inf)
     line: dict[int, float] = {}

@@ -39,9 +39,9 @@ class TaskTally:
     budget: int = 0
     baseline: float | None = None
     best: float | None = None
+    #: The baseline as first timed. Plots divide by it, so that a later timing moves no dots.
+    unit: float | None = None
     examples: dict[str, str] = field(default_factory=dict)
-    #: The position of its fastest trial among all trials.
-    best_trial: int | None = None
     #: Each run counts from zero, so what earlier runs did is kept apart.
     earlier_trials: int = 0
     earlier_failures: Counter[str] = field(default_factory=Counter)
@@ -125,9 +125,9 @@ class Tally:
         else:
             if task.baseline is None and trial.origin in ("default", "hand"):
                 task.baseline = seconds
-            fastest = None if task.best_trial is None else self.trials[task.best_trial].seconds
-            if fastest is None or seconds < fastest:
-                task.best_trial, task.best = len(self.trials), seconds
+            if task.unit is None or (trial.origin == "hand" and not task.is_baseline_fixed):
+                task.unit = seconds if trial.origin == "hand" else task.baseline or seconds
+            task.best = min(seconds, task.best or seconds)
         self.trials.append(trial)
         predicted = math.nan if trial.predicted is None else trial.predicted
         origin = -1 if seconds is None else ORIGINS.index(trial.origin)
@@ -221,6 +221,7 @@ class Tally:
                     "budget": task.budget,
                     "baseline": task.baseline,
                     "best": task.best,
+                    "unit": task.unit,
                     "failures": dict(task.failures),
                 }
                 for task in self.tasks.values()

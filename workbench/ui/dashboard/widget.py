@@ -292,15 +292,15 @@ class Dashboard(anywidget.AnyWidget):
         trial = self._trial(number)
         heading = f"Trial {number} of {trial.task}"
         if trial.seconds is None:
-            text = f"{heading} failed ({trial.failure}): {trial.message}"
+            heading, details = f"{heading} failed.", f"{trial.failure}: {trial.message}"
         else:
             choices = ", ".join(f"{knob}={value}" for knob, value in trial.decisions.items())
             details = "; ".join(filter(None, [trial.origin, trial.sketch, choices]))
-            text = f"{heading}, {self._tally.amount(trial.seconds)} ({details})"
+            heading += f": {self._tally.amount(trial.seconds)}."
         try:
             self.open_trial(number)
-            text += "\nIt is open in the explorer."
+            heading += " It is open in the explorer."
         except Error:
             if trial.seconds is not None:
                 raise
-        self._note(text, is_problem=trial.seconds is None)
+        self._note(f"{heading}\n{details}", is_problem=trial.seconds is None)

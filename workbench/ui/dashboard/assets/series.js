@@ -19,24 +19,19 @@ function unpackTrials(bytes) {
  */
 function selectTrials(all, tasks, focus) {
   const trials = focus === null ? all : all.filter(trial => trial.task === focus);
-  const units = new Map();
-  for (const trial of trials) {
-    if (!trial.failed && !units.has(trial.task)) {
-      units.set(trial.task, tasks[trial.task].baseline ?? trial.seconds);
-    }
-  }
+  const measured = trials.filter(trial => !trial.failed);
+  const units = new Map(measured.map(trial => [trial.task, tasks[trial.task].unit]));
   const isRelative = units.size > 1;
   const best = new Map(isRelative ? units : []);
   const weighted = times => [...times].reduce((sum, [n, time]) => sum + tasks[n].weight * time, 0);
   const whole = weighted(units);
-  const measured = trials.filter(trial => !trial.failed);
   const line = [];
   let fastest = null;
   for (const trial of measured) {
     trial.value = trial.seconds / (isRelative ? units.get(trial.task) : 1);
-    trial.isRecord = trial.seconds < (best.get(trial.task) ?? Infinity);
-    if (trial.isRecord) best.set(trial.task, trial.seconds);
-    if (trial.isRecord || !line.length) {
+    const isRecord = trial.seconds < (best.get(trial.task) ?? Infinity);
+    if (isRecord) best.set(trial.task, trial.seconds);
+    if (isRecord || !line.length) {
       line.push([trial.number, isRelative ? weighted(best) / whole : trial.value]);
     }
     if (!fastest || trial.value < fastest.value) fastest = trial;
