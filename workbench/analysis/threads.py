@@ -8,7 +8,8 @@ from workbench.analysis.accesses import accesses
 from workbench.analysis.dependences import carried_conflict
 from workbench.analysis.lifetimes import home
 from workbench.analysis.verify import Violation, invariant
-from workbench.ir.index import Var
+from workbench.ir.expr import Expr
+from workbench.ir.index import Index, Var
 from workbench.ir.plain import has_separate_reduction
 from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.solve import determined
@@ -29,7 +30,7 @@ def is_virtual(loop: Loop) -> bool:
 
 def loops_used(block: Block) -> frozenset[Var]:
     """The loop variables that make a difference to what a block does."""
-    parts = [*block.indices, *block.domain, block.value, block.condition]
+    parts: list[Index | Expr] = [*block.indices, *block.domain, block.value, block.condition]
     iterators = {v for part in parts for v in part.variables}
     if block.init is not None:
         iterators |= {*block.init.variables, *block.reduced}

@@ -30,6 +30,10 @@ def function_names(program: Program) -> list[str]:
     return [stem] if count == 1 else [f"{stem}_{n}" for n in range(count)]
 
 
+def namespace_of(program: Program) -> str:
+    return f"wb_{Names()(program.name, f'{program.name}_code')}"
+
+
 def dynamic_shared_bytes(launch: Launch) -> int:
     """The shared memory that the host has to ask for when it launches."""
     return launch.shared_bytes if launch.shared_bytes > STATIC_SHARED_BYTES else 0
@@ -47,7 +51,7 @@ def emit_program(program: Program) -> str:
     device_only = (prelude.HALF if emitter.printer.uses_half else "") + "".join(emitter.needs)
     parts = [
         f"// {comment_text(program.name)}, for {program.arch}\n"
-        f"namespace wb_{Names()(program.name, f'{program.name}_code')} {{\n",
+        f"namespace {namespace_of(program)} {{\n",
         f"#ifdef __CUDACC__\n{device_only}#endif\n" if device_only else "",
         (prelude.CHECKED if program.checks else "") + emitter.printer.helpers(),
         *functions,

@@ -67,6 +67,10 @@ def _resources(log: str) -> tuple[Resources, ...]:
     return tuple(found)
 
 
+def compiler_version() -> str:
+    return ".".join(map(str, _library().nvrtcVersion()[1:]))
+
+
 def compile_cuda(source: str, arch: str) -> Compiled:
     nvrtc = _library()
     supported = nvrtc.nvrtcGetSupportedArchs()[1]

@@ -11,11 +11,12 @@ from workbench.analysis.regions import Span, bounding_box
 from workbench.analysis.tensor_cores import TILE
 from workbench.analysis.threads import is_hardware, is_virtual
 from workbench.ir.expr import Buffer
+from workbench.ir.guards import proves, within
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.program import Block, Loop
 from workbench.lower.gpu.conflicts import Touch, may_cross
 from workbench.lower.gpu.nodes import is_fragment
-from workbench.lower.gpu.stages import Stage
+from workbench.lower.gpu.stages import Stage, uses_fragments
 from workbench.lower.storage import Layout, layout_of
 
 #: A temporary of no chosen scope is kept close to its threads if it is no larger than these.
@@ -132,6 +133,13 @@ class StageStorage:
             if touched
             else [Span(ZERO, 1)] * len(buffer.shape)
         )
+        read = [access for access in touched if access.reads]
+        is_certain = all(access.is_certain for access in touched)
+        if scope == "shared" and read and is_certain:
+            needed = list(bounding_box(read, standing))
+            if needed != box and not any(map(uses_fragments, writers(self.kernel, buffer))):
+                box = needed
+                self._clip_writes(buffer, box)
         kind = Copies
         if is_fragment(buffer):
             if len(box) < 2:
@@ -153,6 +161,18 @@ class StageStorage:
         )
         layout.offset, layout.shape = offset, shape
         return layout
+
+    def _clip_writes(self, buffer: Buffer, box: Sequence[Span]) -> None:
+        """Skip writes that nothing reads. The last round of a fetch seems to have some."""
+        for key, block in self.placed.items():
+            if block.buffer == buffer and not (write := accesses(block)[-1]).reads:
+                guards = [
+                    guard
+                    for index, (start, extent) in zip(write.indices, box, strict=True)
+                    for guard in within(index - start, Var("", extent))
+                    if not proves(write.guards, guard)
+                ]
+                self.placed[key] = block.bound(block.bindings, [*block.guards, *guards])
 
     def _check_visible(self, buffer: Buffer) -> None:
         """Refuse a buffer that is written in one thread's or block's copy and read in another's."""
