@@ -1,10 +1,12 @@
-"""The entry points that span layers: building anything, and calling a kernel directly."""
+"""The entry points that span layers: building or exporting anything, and calling a kernel directly."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from workbench.ir.program import Kernel, Module, as_kernel, as_module
@@ -33,12 +35,31 @@ def build(
     return build_module(as_module(program), as_target(target), check_bounds)
 
 
+def export(
+    program: object,
+    directory: str | os.PathLike[str],
+    target: Target | str | None = None,
+    database: Any = None,
+    *,
+    name: str | None = None,
+) -> list[Path]:
+    """Write code for use without this package, and give the paths of the files.
+
+    A schedule or a tuning result is exported as it is. A kernel, module or model gets the best
+    schedules in `database`, else default ones. `target` is "cpu" unless a result has its own.
+    `name` is that of the files, and of the C function unless there are several.
+    """
+    from workbench.exporting import export_program
+
+    return export_program(program, directory, target, database, name)
+
+
 @lru_cache(maxsize=256)
 def _ready(kernel: Kernel, _searches: int) -> Executable:
-    from workbench.tuner.database import best_schedule
+    from workbench.tuner.database import best_kernel
 
     target = Target()
-    return build_kernel(as_kernel(best_schedule(kernel, target)), target)
+    return build_kernel(best_kernel(kernel, target), target)
 
 
 def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, Any]) -> None:

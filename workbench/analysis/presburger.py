@@ -6,6 +6,7 @@ so a set built here is never too small.
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
@@ -21,6 +22,15 @@ T = TypeVar("T")
 MAX_OPERATIONS = 250_000
 
 _lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that held the lock at a fork does not exist in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class UndecidedError(Exception):

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.errors import ArgumentError, ParseError
 from workbench.frontend.captures import Imported, captured_by
 from workbench.frontend.expressions import ExpressionParser
+from workbench.frontend.foreign import borrowed
 from workbench.frontend.sizes import Size, open_names, resolved
 from workbench.frontend.source import Source
 from workbench.frontend.statements import read_function
@@ -140,6 +141,12 @@ class Template:
                 f"but got {len(arrays) + len(named)}."
             )
         arrays += tuple(named[name] for name in names[len(arrays) :])
+        arrays = tuple(
+            array
+            if type(array) is np.ndarray
+            else borrowed(array, f"Argument {name} of {self.name}")
+            for name, array in zip(names, arrays, strict=True)
+        )
         for name, array in zip(names, arrays, strict=True):
             if not hasattr(array, "shape"):
                 kind = type(array).__name__

@@ -19,7 +19,7 @@ Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
 
 
-def _dtype(spelling: Any, needs_float: bool = False) -> DType:
+def checked_dtype(spelling: Any, needs_float: bool = False) -> DType:
     choices = [each for each in ALL if each.is_float or not needs_float]
     found = None if spelling is None else find_dtype(spelling)
     if found is None or found not in choices:
@@ -28,7 +28,7 @@ def _dtype(spelling: Any, needs_float: bool = False) -> DType:
     return found
 
 
-def _sizes(given: Any, rank: int | None = None) -> Shape:
+def checked_sizes(given: Any, rank: int | None = None) -> Shape:
     items = list(given) if isinstance(given, tuple | list) else [given] * (rank or 1)
     if not all(isinstance(each, numbers.Integral) and int(each) >= 0 for each in items):
         raise ArgumentError(f"Sizes are whole numbers that are not negative, not {given!r}.")
@@ -39,7 +39,7 @@ def _sizes(given: Any, rank: int | None = None) -> Shape:
 
 def _start(shape: Sizes, dtype: Any, needs_float: bool = False) -> tuple[Draft, Tensor]:
     draft = Draft()
-    return draft, draft.input("X", _sizes(shape), _dtype(dtype, needs_float))
+    return draft, draft.input("X", checked_sizes(shape), checked_dtype(dtype, needs_float))
 
 
 def _finish(draft: Draft, name: str, result: Tensor, dtype: DType, output: str = "Y") -> Kernel:
@@ -65,15 +65,18 @@ def matmul(
     The parameters are A, B, `bias[n]` if asked for, and C. A transposed operand has its last two
     axes swapped. The sum is taken in `out_dtype`, but in f32 where that is f16.
     """
-    draft, dtype, lead = Draft(), _dtype(dtype), _sizes(batch)
-    out_dtype = _dtype(out_dtype or dtype)
+    draft, dtype, lead = Draft(), checked_dtype(dtype), checked_sizes(batch)
+    out_dtype = checked_dtype(out_dtype or dtype)
 
     def operand(name: str, shape: Shape, is_transposed: bool) -> Tensor:
         given = draft.input(name, lead + (shape[::-1] if is_transposed else shape), dtype)
         swap = (*range(len(lead)), len(lead) + 1, len(lead))
         return tensor.transpose(given, swap) if is_transposed else given
 
-    a, b = operand("A", _sizes((m, k)), transpose_a), operand("B", _sizes((k, n)), transpose_b)
+    a, b = (
+        operand("A", checked_sizes((m, k)), transpose_a),
+        operand("B", checked_sizes((k, n)), transpose_b),
+    )
     result = linear.matmul(draft, a, b, wide(out_dtype))
     if bias:
         result = apply("{0} + {1}", result, draft.input("bias", (n,), out_dtype))
@@ -87,9 +90,13 @@ def _window(
     if layout not in (f"NC{space}", f"N{space}C"):
         raise ArgumentError(f'The layout is "NC{space}" or "N{space}C", not {layout!r}.')
     sides = padding if isinstance(padding, Sequence) else [padding] * rank
-    pads = tuple((pair[0], pair[1]) for pair in (_sizes(each, 2) for each in sides))
+    pads = tuple((pair[0], pair[1]) for pair in (checked_sizes(each, 2) for each in sides))
     return Window(
-        _sizes(size, rank), _sizes(stride, rank), pads, _sizes(dilation, rank), layout[-1] == "C"
+        checked_sizes(size, rank),
+        checked_sizes(stride, rank),
+        pads,
+        checked_sizes(dilation, rank),
+        layout[-1] == "C",
     )
 
 
@@ -121,15 +128,15 @@ def conv(
     rank = x.rank - 2
     if not 1 <= rank <= 3:
         raise ArgumentError(f"A convolution's input has 3 to 5 axes, not the shape {x.shape}.")
-    out_dtype = _dtype(out_dtype or x.dtype)
+    out_dtype = checked_dtype(out_dtype or x.dtype)
     window = _window(rank, kernel, stride, padding, dilation, layout or f"NC{'DHW'[-rank:]}")
     channels = window.split(x.shape)[2][0]
-    out_channels, groups = _sizes((out_channels, groups))
+    out_channels, groups = checked_sizes((out_channels, groups))
     if not groups or channels % groups or out_channels % groups:
         raise ArgumentError(f"groups={groups} must divide {channels} and {out_channels} channels.")
     if transposed:
         w = draft.input("W", (channels, out_channels // groups, *window.size), x.dtype)
-        extra = _sizes(output_padding, rank)
+        extra = checked_sizes(output_padding, rank)
         pads = tuple((a, b - more) for (a, b), more in zip(window.pads, extra, strict=True))
         w = linear.flipped_weights(w, groups)
         x, window = linear.spread_out(x, window.with_pads(pads))
@@ -287,9 +294,9 @@ def gelu(shape: Sizes, dtype: Any = f32, *, approximate: bool = False) -> Kernel
 
 def add(shape: Sizes, other: Sizes | None = None, dtype: Any = f32) -> Kernel:
     """`C = A + B`, where B has the shape `other`, if given, and the two broadcast."""
-    draft, dtype = Draft(), _dtype(dtype)
-    a = draft.input("A", _sizes(shape), dtype)
-    b = draft.input("B", _sizes(shape if other is None else other), dtype)
+    draft, dtype = Draft(), checked_dtype(dtype)
+    a = draft.input("A", checked_sizes(shape), dtype)
+    b = draft.input("B", checked_sizes(shape if other is None else other), dtype)
     return _finish(draft, "add", apply("{0} + {1}", a, b), dtype, "C")
 
 
@@ -302,14 +309,14 @@ def transpose(shape: Sizes, axes: Sequence[int] | None = None, dtype: Any = f32)
 
 def concat(shapes: Sequence[Sizes], axis: int = 0, dtype: Any = f32) -> Kernel:
     """Inputs of the given shapes, joined along an axis."""
-    draft, dtype = Draft(), _dtype(dtype)
-    parts = [draft.input(f"X{n}", _sizes(shape), dtype) for n, shape in enumerate(shapes)]
+    draft, dtype = Draft(), checked_dtype(dtype)
+    parts = [draft.input(f"X{n}", checked_sizes(shape), dtype) for n, shape in enumerate(shapes)]
     return _finish(draft, "concat", movement.concatenated(draft, parts, axis), dtype)
 
 
 def gather(shape: Sizes, indices: Sizes, axis: int = 0, dtype: Any = f32) -> Kernel:
     """`np.take(X, I, axis)`, for i64 indices I of the shape `indices`."""
     draft, x = _start(shape, dtype)
-    chosen = draft.input("I", _sizes(indices), i64)
+    chosen = draft.input("I", checked_sizes(indices), i64)
     result = movement.taken(draft, x, chosen, axis_of(axis, x.rank))
     return _finish(draft, "gather", result, x.dtype)

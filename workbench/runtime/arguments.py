@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.analysis.bounds import overruns
 from workbench.errors import ArgumentError
+from workbench.frontend.foreign import borrowed
 from workbench.ir.expr import Buffer, loads
 from workbench.ir.index import Index
 from workbench.ir.program import Kernel
@@ -54,8 +55,10 @@ def checked_arrays(kernel: Kernel, given: Sequence[Any]) -> list[Array]:
     """The arguments as arrays that the kernel can use in place."""
     written = [param in kernel.outputs for param in kernel.params]
     arrays = [
-        np.asarray(each) if isinstance(each, np.generic) and not is_written else each
-        for each, is_written in zip(given, written, strict=True)
+        np.asarray(each)
+        if isinstance(each, np.generic) and not is_written
+        else borrowed(each, f"Argument {param.name} of {kernel.name}")
+        for param, each, is_written in zip(kernel.params, given, written, strict=True)
     ]
     for param, array, is_written in zip(kernel.params, arrays, written, strict=True):
         if problem := _problem(param, array, is_written):

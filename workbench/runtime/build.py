@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from pkgutil import resolve_name
+from typing import Any
 
 from workbench.ir.program import Kernel, Module
-from workbench.runtime.cpu import CpuExecutable
+from workbench.runtime import cache
+from workbench.runtime.cpu import CpuExecutable, compile_kernel
 from workbench.runtime.executable import Executable, ExecutableModule
 from workbench.target import Target
 
@@ -17,11 +19,34 @@ EXECUTABLES = {
 }
 
 
-def build_kernel(kernel: Kernel, target: Target, check_bounds: bool = False) -> Executable:
-    """With `check_bounds`, a CPU build checks every address, not only those that data decides."""
+def build_kernel(
+    kernel: Kernel, target: Target, check_bounds: bool = False, use_cache: bool = True
+) -> Executable:
+    """With `check_bounds`, a CPU build checks every address, not only those that data decides.
+
+    Code that is used once, as a search's candidates are, should stay out of the disk cache.
+    """
     if target.kind == "cpu":
-        return CpuExecutable(kernel, target, check_bounds)
+        compiled = None if use_cache else compile_kernel(kernel, target, check_bounds)
+        return CpuExecutable(kernel, target, check_bounds, compiled)
+    if target.kind == "cuda" and use_cache:
+        return _cached_cuda(kernel, target)
     return resolve_name(EXECUTABLES[target.kind])(kernel, target)  # type: ignore[no-any-return]
+
+
+def _cached_cuda(kernel: Kernel, target: Target) -> Executable:
+    from workbench.backends.cuda.nvrtc import Compiled, Resources, compiler_version
+    from workbench.runtime.cuda import CudaExecutable, architecture
+
+    def save(built: CudaExecutable) -> tuple[Any, bytes]:
+        return [built.compiled.ptx, built.compiled.resources], built.compiled.cubin
+
+    def load(data: Any, cubin: bytes) -> CudaExecutable:
+        resources = tuple(Resources(*each) for each in data[1])
+        return CudaExecutable(kernel, target, Compiled(cubin, data[0], resources))
+
+    key = cache.key_of(f"cubin {architecture(target)} {compiler_version()}", kernel, target)
+    return cache.cached(key, lambda: CudaExecutable(kernel, target), save, load)
 
 
 def build_module(

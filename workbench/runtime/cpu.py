@@ -6,7 +6,6 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from workbench.ir.program import Kernel
 from workbench.lower.nodes import Check
 from workbench.lower.pipeline import lower
 from workbench.lower.printer import function_text
+from workbench.runtime import cache
 from workbench.runtime.arguments import Array, aligned_empty
 from workbench.runtime.executable import Executable
 from workbench.runtime.quick_call import QuickCall
@@ -52,6 +52,27 @@ def compile_kernel(kernel: Kernel, target: Target, check_all: bool = False) -> O
     return ObjectCode(code, symbols, function.shared_bytes, function.private_bytes, function.checks)
 
 
+def cached_code(kernel: Kernel, target: Target, check_all: bool = False) -> ObjectCode:
+    """`compile_kernel`, through the disk cache."""
+
+    def save(made: ObjectCode) -> tuple[Any, bytes]:
+        return [sorted(made.symbols), made.shared_bytes, made.private_bytes, made.checks], made.code
+
+    def load(data: Any, code: bytes) -> ObjectCode:
+        symbols, shared, private, checks = data
+        checks = tuple(Check(*each) for each in checks)
+        return ObjectCode(code, frozenset(symbols), shared, private, checks)
+
+    key = cache.key_of("checked code" if check_all else "code", kernel, target)
+    return cache.cached(key, lambda: compile_kernel(kernel, target, check_all), save, load)
+
+
+class _Loaded(NamedTuple):
+    code: jit.LoadedCode
+    address: int
+    entry: Callable[[Any, Any], None]
+
+
 class CpuExecutable(Executable):
     def __init__(
         self,
@@ -61,35 +82,49 @@ class CpuExecutable(Executable):
         compiled: ObjectCode | None = None,
     ) -> None:
         super().__init__(kernel, target)
-        self.compiled = compiled or compile_kernel(kernel, target, check_all)
+        self.compiled = compiled or cached_code(kernel, target, check_all)
+        self._check_all = check_all
         #: Scratch memory that no call is using. Calls from several threads each take their own.
         self._spare: list[Array] = []
         self._quick: QuickCall | None = None
+        self._copies: list[_Loaded] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CpuExecutable, (self.kernel, self.target)
+        return CpuExecutable, (self.kernel, self.target, self._check_all)
 
-    @cached_property
-    def _loaded(self) -> jit.LoadedCode:
-        if not self.target.runs_here:
-            raise RunError(f"This machine's CPU cannot run code built for {self.target.arch}.")
-        return jit.LoadedCode(self.compiled.code, self.compiled.symbols)
+    @property
+    def _loaded(self) -> _Loaded:
+        # Threads that race may each load a copy, and all use the first. A lock would do as well,
+        # but a fork could leave it held for ever.
+        if not self._copies:
+            if not self.target.runs_here:
+                raise RunError(f"This machine's CPU cannot run code built for {self.target.arch}.")
+            code = jit.LoadedCode(self.compiled.code, self.compiled.symbols)
+            address = code.address(ENTRY)
+            self._copies.append(_Loaded(code, address, _Entry(address)))
+        return self._copies[0]
 
-    @cached_property
+    @property
     def address(self) -> int:
         """The entry point, as `backends.llvm.emit` describes it. Valid while this object lives."""
-        return self._loaded.address(ENTRY)
-
-    @cached_property
-    def _entry(self) -> Callable[[Any, Any], None]:
-        return _Entry(self.address)
+        return self._loaded.address
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
         def llvm() -> str:
             return emit_module(lower(self.kernel, self.target), self.target.processor)
 
+        def c() -> str:
+            from workbench.backends.c.emit import emit_library
+            from workbench.backends.library import library_of, public_name
+
+            name = self.kernel.name
+            functions = {name: lower(self.kernel, self.target, keep_loops=True)}
+            library = library_of({name: self.kernel}, public_name(name))
+            return emit_library(library, functions, self.target.threads)
+
         return {
             "llvm": llvm,
+            "c": c,
             "asm": lambda: jit.compile_assembly(llvm(), self.target.processor),
             "lowered": lambda: function_text(lower(self.kernel, self.target)),
         }
@@ -132,7 +167,7 @@ class CpuExecutable(Executable):
 
     def run(self, arrays: Sequence[Array]) -> None:
         with self._frame(arrays) as (pointers, context):
-            self._entry(pointers, context)
+            self._loaded.entry(pointers, context)
 
     def timer(self, arrays: Sequence[Array]) -> Callable[[int], float]:
         native = _Timer(jit.runtime().address("wb_time"))

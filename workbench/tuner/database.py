@@ -17,6 +17,7 @@ from workbench.errors import ArgumentError, Error, ParseError
 from workbench.folders import cache_folder
 from workbench.ir.printer import structural_key
 from workbench.ir.program import Kernel, as_kernel
+from workbench.runtime import cache
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.trace import Trace
@@ -340,6 +341,22 @@ def checked_schedule(record: Record, kernel: Kernel, target: Target) -> Schedule
 
 def as_database(database: Database | str | os.PathLike[str] | None) -> Database:
     return database if isinstance(database, Database) else Database(database)
+
+
+def best_kernel(kernel: Kernel, target: Target, database: Database | None = None) -> Kernel:
+    """What `best_schedule` makes of a kernel, through the disk cache."""
+    database = as_database(database)
+    leaders = database.leaders(kernel, target, REPLAY_ATTEMPTS)
+    if not leaders:
+        return cache.scheduled("default", kernel, target, lambda: default_schedule(kernel, target))
+    first = leaders[0]
+    purpose = repr((first.script, first.packed_trace))
+    try:
+        return cache.scheduled(
+            purpose, kernel, target, lambda: checked_schedule(first, kernel, target)
+        )
+    except Error:
+        return as_kernel(best_schedule(kernel, target, database))
 
 
 def best_schedule(

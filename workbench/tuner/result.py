@@ -95,6 +95,10 @@ class TuningResult:
     _program: Any = field(compare=False)
     _tuning_list: list[str] | None = None
 
+    def subject(self) -> tuple[Any, list[str] | None]:
+        """What was tuned, and its tuning list."""
+        return self._program, self._tuning_list
+
     @property
     def trials(self) -> int:
         return sum(task.trials for task in self.tasks)

@@ -20,6 +20,7 @@ _ALIGNMENT = 256
 _LAUNCH_PARAMETERS = ("void* wb_workspace", "void* wb_stream")
 
 _SUPPORT = """\
+#ifndef WB_TRY
 #define WB_TRY(call) do { if ((call) != cudaSuccess) return WB_DEVICE_ERROR; } while (0)
 
 namespace {
@@ -29,6 +30,7 @@ struct wb_device_memory {
   ~wb_device_memory() { cudaFree(start); }
 };
 }
+#endif
 """
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import ctypes.util
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -28,6 +29,21 @@ def _llvm() -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding
+
+
+def _before_fork() -> None:
+    """Wait for other threads to leave LLVM: the child would find its locks held for ever."""
+    _lock.acquire()
+    # The garbage collector enters llvmlite too, under llvmlite's own lock alone.
+    _llvm().ffi.lib._lock._lock.acquire()
+
+
+def _after_fork() -> None:
+    _llvm().ffi.lib._lock._lock.release()
+    _lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def _new_machine(processor: Processor) -> Any:

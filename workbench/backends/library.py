@@ -1,0 +1,92 @@
+"""Exported code as plain data: public functions, each a list of calls of kernels.
+
+Every exported form is printed from this, so that all have the same interface.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import re
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from functools import cache
+from typing import Literal, NamedTuple
+
+from workbench.backends.c.names import Names
+from workbench.ir.expr import Buffer
+from workbench.ir.program import Kernel
+from workbench.ir.tree import fresh_name
+
+
+class Status(IntEnum):
+    """What an exported function returns."""
+
+    OK = 0
+    NO_MEMORY = 1
+    BAD_INDEX = 2
+    BAD_WEIGHTS = 3
+    DEVICE_ERROR = 4
+
+
+class Address(NamedTuple):
+    """Bytes into a parameter (by its position), into the weights file, or into the arena."""
+
+    base: int | Literal["weights", "arena"]
+    offset: int = 0
+
+
+class Call(NamedTuple):
+    kernel: str
+    arguments: tuple[Address, ...]
+
+
+class Entry(NamedTuple):
+    """A public function. If the library has weights, it takes them before its parameters."""
+
+    name: str
+    params: tuple[Buffer, ...]
+    is_written: tuple[bool, ...]
+    calls: tuple[Call, ...]
+    #: After the calls, each of these parameters is filled from an address.
+    results: tuple[tuple[int, Address], ...] = ()
+    arena_bytes: int = 0
+
+
+class Library(NamedTuple):
+    name: str
+    kernels: Mapping[str, Kernel]
+    entries: tuple[Entry, ...]
+    #: The first bytes of the weights file, by which it is recognised, and its whole size.
+    signature: bytes = b""
+    weight_bytes: int = 0
+
+
+def bytes_of(buffer: Buffer) -> int:
+    return buffer.size * buffer.dtype.bytes
+
+
+@cache
+def _c_libraries() -> list[ctypes.CDLL]:
+    return [ctypes.CDLL(ctypes.util.find_library(name)) for name in ("c", "m")]
+
+
+def public_name(wanted: str, taken: Iterable[str] = ()) -> str:
+    """A name for a global function, which must not displace one of the C library's."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:100] or "kernel"
+    if Names()(name, name) != name or any(hasattr(each, name) for each in _c_libraries()):
+        name = f"kernel_{name}"
+    return fresh_name(Names()(name, name), set(taken))
+
+
+def library_of(kernels: Mapping[str, Kernel], name: str) -> Library:
+    """One function for each kernel. That of a lone kernel has the library's name."""
+    entries: list[Entry] = []
+    for key, kernel in kernels.items():
+        taken = [f"{name}_set_threads"]
+        taken += [each.name + suffix for each in entries for suffix in ("", "_launch")]
+        call = Call(key, tuple(map(Address, range(len(kernel.params)))))
+        is_written = tuple(param in kernel.outputs for param in kernel.params)
+        own = name if len(kernels) == 1 else public_name(key, taken)
+        entries.append(Entry(own, kernel.params, is_written, (call,)))
+    return Library(name, kernels, tuple(entries))
