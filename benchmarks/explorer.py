@@ -10,18 +10,15 @@ With `--screenshot FILE` it measures nothing, and takes the README's picture.
 """
 
 import argparse
-import shutil
+import os
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.browser.conftest import _BROWSERS, _QUIET
-from tests.browser.lab import Lab, serving
+from tests.browser.lab import find_chromium, open_tab, serving
 
 CELL = """
 import workbench as wb
@@ -117,18 +114,17 @@ def main():
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--screenshot", type=Path)
     options = parser.parse_args()
-    chromium = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    chromium = find_chromium()
     if chromium is None:
         parser.error("there is no `chromium` on PATH")
+    if options.screenshot:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The schedule in the picture has one thread.
     with tempfile.TemporaryDirectory() as home, serving(Path(home)) as server:
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-            lab = Lab(browser.new_page(viewport={"width": 1280, "height": 1100}), server)
+        with open_tab(chromium, server) as lab:
             if options.screenshot:
                 take_screenshot(lab, options.size, options.screenshot)
                 return
             times = measure(lab, options.size, options.rounds)
-            browser.close()
     print(f"matmul {options.size}³, in milliseconds\n")
     print("| From a click on | Clicks | Median | Slowest | Goal |\n|---|---|---|---|---|")
     for name, taken in times.items():

@@ -80,8 +80,8 @@ def _control(
     value = arguments.get(key, None if parameter.default is parameter.empty else parameter.default)
     item = annotation.removeprefix("list[").removesuffix("]")
     if item in _PLACES:
-        known: tuple[Any, ...] = (*kernel.blocks, *all_loops(kernel))
-        names = [unique_name(kernel, each) for each in known if isinstance(each, _PLACES[item])]
+        known: tuple[Loop | Block, ...] = (*kernel.blocks, *all_loops(kernel))
+        names = [unique_name(kernel, each) for each in known if type(each) in _PLACES[item]]
         if item != annotation or parameter.kind is parameter.VAR_POSITIONAL:
             return {"control": "sequence", "choices": names, "value": value or []}
         unset = [None] if parameter.default is None else []
