@@ -4,7 +4,7 @@ comes down to tables of positions and weights, made when the model is loaded."""
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from workbench.ops.draft import Draft
 from workbench.ops.tensor import Tensor, apply, axis_of, cast, reshape, wide
 from workbench.runtime.arguments import Array
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,

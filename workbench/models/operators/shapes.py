@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -256,6 +256,7 @@ def gather(site: Site) -> Value:
 
 @operator("GatherElements", "GatherND")
 def gather_points(site: Site) -> Value:
+    function: Callable[[Draft, Tensor, Tensor, int], Tensor]
     if site.op == "GatherND":
         function, axis = movement.taken_at, site.attribute("batch_dims", 0)
     else:

@@ -58,6 +58,8 @@ class ModelTable(anywidget.AnyWidget):
         self.explorer: Explorer | None = None
         self.dashboard: Dashboard | None = None
         self._opened = ""
+        #: Whichever of the two was asked for last stands right under the table.
+        self._is_dashboard_first = False
         self._measured_run: object = None
         # Clicks, cells and the end of a search each come on a thread of their own.
         self._lock = threading.RLock()
@@ -83,7 +85,7 @@ class ModelTable(anywidget.AnyWidget):
             task = self._ledger.task(name)
             sch = Schedule(task.kernel) if plain else self._ledger.current(task)[0]
             earlier, self.explorer = self.explorer, Explorer(sch, target=self._ledger.target)
-            self._opened = name
+            self._opened, self._is_dashboard_first = name, False
             self._paint()
             if earlier is not None:
                 earlier.close()
@@ -121,7 +123,7 @@ class ModelTable(anywidget.AnyWidget):
         super().close()
 
     def _show_dashboard(self) -> None:
-        ledger = self._ledger
+        ledger, self._is_dashboard_first = self._ledger, True
         if self.dashboard is None:
             self.dashboard = Dashboard(
                 program=ledger.model,
@@ -203,7 +205,8 @@ class ModelTable(anywidget.AnyWidget):
             "isBusy": False,
             "hidingRule": self._saved.hiding_rule,
         }
-        self._frame.children = [w for w in (self, self.explorer, self.dashboard) if w is not None]
+        below = [each for each in (self.explorer, self.dashboard) if each is not None]
+        self._frame.children = [self, *below[:: -1 if self._is_dashboard_first else 1]]
         self._saved.update(self._html(), repr(self))
 
     def _html(self) -> str:
