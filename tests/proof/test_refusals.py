@@ -151,6 +151,24 @@ def test_inlining_stops_before_a_formula_explodes(formula, count, match):
     assert wb.parse(sch.mod.script()) == sch.mod
 
 
+def test_a_read_that_isl_loses_track_of_still_counts():
+    text = """
+def packed(A: f32[6, 7], B: f32[6]):
+    for i in range(6):
+        B[i] = A[i, min(i + 1, 6)]
+        for j in range(7):
+            B[i] += A[i, j]
+"""
+    steps = """
+        decompose_reduction('B', 'i'); split('i_init', [None, 4]); reorder('i_init_1', 'i_init_0');
+        transform_layout('B_init', 'A', lambda x, y: (y // 3, y % 3, x), pad_value=1);
+        reindex_cache_write('A_packed', 0, 'global', lambda x, y: (x, y % 4, y // 4));
+        loop_partition('A_packed_global.ax1', [None, 4]);
+        compute_at('A_packed_global_ax10', 'i_init_0', True, -2)
+    """
+    refused(text, steps, "B_update would read A_packed")
+
+
 def test_the_copies_of_a_sliding_window_are_told_apart():
     sch = scheduled(SLIDING, "cache_read('C', 0)")
     assert "t" in [iterator.name for iterator in sch.get("A_global").iterators]

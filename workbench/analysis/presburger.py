@@ -88,7 +88,14 @@ def last_writes(reads: Any, writes: Any, times: Any) -> tuple[Any, Any]:
     """The map from each write to the reads that see it, and the reads that see none."""
     problem = _isl().UnionAccessInfo.from_sink(reads).set_must_source(writes)
     flow = problem.set_schedule_map(times).compute_flow()
-    return flow.get_must_dependence(), flow.get_must_no_source()
+    seen, unwritten = flow.get_must_dependence(), flow.get_must_no_source()
+    renew_budget()
+    if reads.domain().is_subset(seen.range().union(unwritten.domain())):
+        return seen, unwritten
+    # With strided writes, isl's own analysis can lose reads. The definition is slower.
+    earlier = reads.apply_range(writes.reverse()).intersect(times.lex_gt_union_map(times))
+    last = earlier.apply_range(times).lexmax().apply_range(times.reverse())
+    return last.reverse(), reads.subtract_domain(last.domain())
 
 
 def first_point(points: Any) -> list[int] | None:
