@@ -55,6 +55,8 @@ def tune_with_tvm(name, arguments, trials, threads, folder):
     )  # fmt: skip
     seconds = time.perf_counter() - start
     sch = meta_schedule.tir_integration.compile_tir(database, function, target)
+    if sch is None:
+        raise SystemExit("None of TVM's candidates built and ran. Is the machine busy?")
     return tvm.compile(sch.mod, target), seconds
 
 

@@ -15,8 +15,8 @@ from workbench.tuner.process import Reply, Worker, first_reply
 
 #: More builders than this would wait for the search, which makes candidates on one thread.
 MAX_WORKERS = 4
-#: Candidates are built this many at a time, so that results keep coming.
-BATCH = 8
+#: Candidates are built this many at a time, so that results keep coming: fewer until one has.
+BATCH, FIRST_BATCH = 8, 2
 #: LLVM keeps a little memory for each module, so a worker is replaced after so many requests.
 LIFETIME_REQUESTS = 1000
 #: A first run this many times longer than the best is given up, once it has had `PATIENCE` s.
@@ -46,7 +46,7 @@ class LocalRunner:
         self, job: Job, kernels: Iterable[Kernel], best: float
     ) -> Iterator[tuple[int, Outcome]]:
         numbered = enumerate(kernels)
-        while batch := self._build(job, itertools.islice(numbered, BATCH)):
+        while batch := self._build(job, itertools.islice(numbered, _batch_size(best))):
             for position, kernel, failure in batch:
                 outcome = failure or self._time(job, kernel, best)
                 best = min(best, outcome.seconds)
@@ -132,6 +132,10 @@ class LocalRunner:
             # It may have written where it should not, or left a device in a faulty state.
             self._timer.kill()
         return outcome._replace(build_seconds=build_seconds)
+
+
+def _batch_size(best: float) -> int:
+    return FIRST_BATCH if best == math.inf else BATCH
 
 
 def _failure(cause: str, reply: Reply) -> Outcome:
