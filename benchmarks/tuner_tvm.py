@@ -52,6 +52,9 @@ def tune_with_tvm(name, arguments, trials, threads, folder):
     database = meta_schedule.tune_tir(
         function, target, folder, trials, num_tuning_cores=threads, seed=1,
         num_trials_per_iter=min(trials, 64),
+        # TVM's workers are slow to import, and its usual limits could count that as a failure.
+        builder=meta_schedule.builder.LocalBuilder(max_workers=threads, timeout_sec=300),
+        runner=meta_schedule.runner.LocalRunner(timeout_sec=120),
     )  # fmt: skip
     seconds = time.perf_counter() - start
     sch = meta_schedule.tir_integration.compile_tir(database, function, target)
