@@ -1,4 +1,4 @@
-"""The entry points that span layers: building or exporting anything, and calling a kernel directly."""
+"""The entry points that span layers: building, exporting, and calling a kernel directly."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from workbench.backends.llvm import jit
 from workbench.backends.llvm import library as llvm
 from workbench.errors import ArgumentError
 from workbench.ir.expr import Buffer
-from workbench.ir.program import Module, as_kernel, as_module
+from workbench.ir.program import as_module
 from workbench.lower.gpu.pipeline import lower_for_gpu
 from workbench.lower.pipeline import lower
 from workbench.models.model import Model
@@ -117,8 +117,7 @@ def _model_library(plan: Plan, name: str) -> Library:
     )
     digest = hashlib.sha256(plan.weights.data).hexdigest()[:32]
     signature = f"{WEIGHTS_FORMAT} {digest}\n".encode()
-    kernels = {key: as_kernel(Module({key: kernel})) for key, kernel in plan.kernels.items()}
-    return Library(name, kernels, (entry,), signature, ALIGNMENT + plan.weights.size)
+    return Library(name, plan.kernels, (entry,), signature, ALIGNMENT + plan.weights.size)
 
 
 def _cpu_files(library: Library, target: Target) -> dict[str, bytes]:

@@ -57,10 +57,10 @@ def test_schedules_are_kept_between_processes_until_a_record_changes_them(tmp_pa
     model = wb.load_onnx(small_resnet(blocks=0)[0])
     first = model.plan().kernels
     with monkeypatch.context() as patch:
-        patch.delattr("workbench.models.scheduling.default_schedule")
+        patch.delattr("workbench.tuner.database.default_schedule")
         assert model.plan().kernels == first
-    for path in (tmp_path / "schedules").iterdir():
-        path.write_text(path.read_text().replace("+=", "-="))
+    for path in (tmp_path / "code").glob("*/*"):
+        path.write_bytes(path.read_bytes().replace(b'"add"', b'"sub"'))
     assert model.plan().kernels == first
 
     sch = wb.Schedule(model.task("gemm_0").kernel)

@@ -43,7 +43,9 @@ def _cpu() -> Finding:
     text = f"{cpu.name}, {cpu.vector_bytes * 8}-bit vectors ({features}), caches {caches} KiB"
     if cpu.is_arm or "avx2" in cpu.features:
         return Finding("ok", text)
-    return Finding("missing", text, "Without AVX2, kernels are slow. In a VM, pass the CPU through.")
+    return Finding(
+        "missing", text, "Without AVX2, kernels are slow. In a VM, pass the CPU through."
+    )
 
 
 def _threads() -> Finding:

@@ -16,11 +16,10 @@ from workbench.models.layers import Layers, Task, layers_of
 from workbench.models.passes import PATTERNS, simplified
 from workbench.models.plan import Plan, make_plan
 from workbench.models.runner import ModelExecutable
-from workbench.models.scheduling import scheduled_kernel
 from workbench.ops.tensor import Shape
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
-from workbench.tuner.database import Database, as_database
+from workbench.tuner.database import Database, as_database, best_kernel
 
 TuningList: TypeAlias = Iterable[str] | str | None
 #: How many of a model's latest tuning lists a build looks through.
@@ -178,7 +177,7 @@ class Model:
             elif target.kind == "reference":
                 kernels[task.name] = task.kernel
             else:
-                kernels[task.name] = scheduled_kernel(task.kernel, target, database)
+                kernels[task.name] = best_kernel(task.kernel, target, database)
         return make_plan(self.name, layers, kernels)
 
     def build_for(

@@ -152,9 +152,9 @@ def _copier(library: Library, entry: Entry, programs: Mapping[str, Program]) -> 
 
 def emit_header(library: Library, programs: Mapping[str, Program], arch: str) -> str:
     parts = [
-        "/* The functions above take host memory, and copy it at every call. Those below take device\n"
-        "   memory aligned to 16 bytes, a workspace from cudaMalloc, and a cudaStream_t. They do not\n"
-        "   wait for the device unless there are indices to check. */\n"
+        "/* The functions above take host memory, and copy it at every call. Those below take\n"
+        "   device memory aligned to 16 bytes, a workspace from cudaMalloc, and a cudaStream_t.\n"
+        "   They do not wait for the device unless there are indices to check. */\n"
     ]
     for entry in library.entries:
         size = _workspace(entry, programs)[-1]
