@@ -179,10 +179,13 @@ class Exercise:
             return Verdict(False, False, str(error))
         if mismatch := oracle.mismatch():
             return Verdict(False, False, f"{mismatch}.")
-        # The rival is timed anew each time, so that both meet the same load on the machine.
-        rival = time_of(self._rival(), self.target)
-        seconds = time_of(built)
-        speedup, is_estimate = rival / seconds, self.target.kind == "emulator"
+        is_estimate, other = self.target.kind == "emulator", self._rival()
+        # In turns, so that both meet the same load on the machine.
+        turns = [
+            (time_of(other, self.target), time_of(built)) for _ in range(1 if is_estimate else 2)
+        ]
+        rival, seconds = map(min, zip(*turns, strict=True))
+        speedup = rival / seconds
         is_fast = speedup >= self.faster_by
         message = (
             f"The results are right. {_amount(seconds, is_estimate).capitalize()} against "

@@ -11,6 +11,7 @@ function make(tag, properties, ...children) {
   return element;
 }
 
+const pause = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
 const box = (name, ...children) => make('div', { className: `lwd-${name}` }, ...children);
 
 /** The budgets and the choice of tasks, which the next Start or Resume uses. */
@@ -152,15 +153,21 @@ class View {
     this.say(message ? `${key}, in ${task}: ${message}` : `${key}: no message was kept.`, true);
   }
 
-  /** Many changes make one redraw, and a redraw waits for the one before it. */
+  /**
+   * Many changes make one redraw. After each, the plots rest for as long as it took, so that a
+   * slow browser shows fewer updates and still has half of its time for the user.
+   */
   update() {
+    this.showControls(this.model.get('_search'));
     this.isStale = true;
     if (this.isDrawing) return;
     this.isDrawing = true;
     setTimeout(async () => {
       this.isStale = false;
+      const start = performance.now();
       try {
         if (!this.isClosed) await this.draw();
+        await pause(Math.min(performance.now() - start, 2000));
       } finally {
         this.isDrawing = false;
         if (this.isStale) this.update();
@@ -194,7 +201,6 @@ class View {
 
   async draw() {
     const search = this.model.get('_search');
-    this.showControls(search);
     const trials = unpackTrials(this.model.get('_points'));
     const selected = selectTrials(trials, search.tasks, this.focus);
     this.best = selected.fastest?.number;
@@ -227,7 +233,7 @@ class View {
       await this.plotly.react(plot, data, layout, options);
       if (isFirst) this.listen(name, plot);
       // Between plots, the page can answer the user.
-      await new Promise(resolve => setTimeout(resolve));
+      await pause(0);
     }
     this.root.dataset.trials = trials.length;
   }
