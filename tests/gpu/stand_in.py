@@ -31,7 +31,8 @@ def compile_for_host(source):
         given = ", ".join(f"({kind})a[{n}]" for n, kind in enumerate(kinds))
         text += (
             f'extern "C" void launch_{name}(const int* sizes, long long* given) {{\n'
-            f"  shim::launch([](long long* a) {{ {namespace}::{name}({given}); }}, sizes, given);\n}}\n"
+            f"  shim::launch([](long long* a) {{ {namespace}::{name}({given}); }}, "
+            "sizes, given);\n}\n"
         )
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "kernel.so"

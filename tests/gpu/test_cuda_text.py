@@ -160,3 +160,18 @@ def test_softmax_of_large_values_and_minus_infinity(any_gpu):
     run(x, y)
     powers = np.exp(x.astype(np.float64) - 1000)
     assert_close([y], [(powers / powers.sum(1, keepdims=True)).astype(np.float32)])
+
+
+def test_global_memory_is_read_again_after_a_barrier(any_gpu):
+    text = """
+def f(B: f64[10], C: f64[10]):
+    for t in range(2):
+        for i in range(10):
+            C[i] = B[i] + B[(i + t) % 10]
+        for j in range(10):
+            B[j] = C[9 - j]
+"""
+    sch = wb.Schedule(kernel(text))
+    sch.unroll("i")
+    sch.bind("j", "threadIdx.x")
+    assert "__restrict__" not in agrees(sch, text, "cuda").source("cuda")

@@ -54,7 +54,9 @@ def fuzz(number, target="emulator"):
     try:
         check(case, finished := wb.default_schedule(sch, target), target)
         check(case, finished := wb.sample_schedules(sch, target, 1, number)[0], target)
-        for _ in range(60 if sch.mod.kernels[0].blocks else 0):
+        for _ in range(60):
+            if not sch.mod.kernels[0].blocks:
+                break
             try:
                 name, arguments = draw_step(rng, sch.mod.kernels[0])
                 sch.apply(name, arguments)

@@ -230,3 +230,26 @@ def test_a_fragment_has_no_single_elements():
     sch.compute_at(sch.cache_read("B", 0, "wmma.matrix_a"), "B.i")
     with pytest.raises(wb.BuildError, match="fragment"):
         wb.build(sch, "emulator")
+
+
+def test_virtual_threads_stay_inside_a_loop_that_they_depend_on():
+    text = "def f(A: i32[5, 5]):\n for i, j in grid(4, 4):\n  A[i, j + 1] += A[i + 1, j]"
+    sch = wb.Schedule(kernel(text))
+    sch.unroll("i")
+    sch.bind("j", "vthread.x")
+    agrees(wb.default_schedule(sch, "emulator"), text)
+
+
+def test_threads_do_not_combine_a_reduction_that_starts_again():
+    text = """
+def f(A: i32[3, 8], S: i32[1]):
+    for t in range(3):
+        S[0] = 0
+        for k in range(8):
+            S[0] += A[t, k]
+"""
+    sch = wb.Schedule(kernel(text))
+    with pytest.raises(wb.ScheduleError):
+        sch.bind("t", "threadIdx.y")
+    sch.bind("k", "threadIdx.x")
+    agrees(sch, text)

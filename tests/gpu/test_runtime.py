@@ -70,6 +70,7 @@ def test_bad_device_arrays(fake_gpu, changes, problem):
         wb.build(spread(scale(64)), "cuda")(array, foreign(array, **changes))
 
 
+@pytest.mark.filterwarnings("error")
 def test_timing_other_threads_and_pickling(doubling):
     assert doubling.measure(seconds=0.01).seconds > 0
     a, b = example_arrays(doubling.kernel)

@@ -26,7 +26,8 @@ PROGRAMS = {
     "min-plus": "def f(A: f32[19, 9], B: f32[9, 17], C: f32[19, 17]):\n for i, j in grid(19, 17):\n"
     "  C[i, j] = inf\n  for k in range(9):\n   C[i, j] = min(C[i, j], A[i, k] + B[k, j])",
     "locals": "def f(A: f32[5, 40], B: f32[5, 40]):\n for i in range(5):\n  total = 0.0\n"
-    "  for k in range(40):\n   total += A[i, k]\n  for j in range(40):\n   B[i, j] = A[i, j] - total",
+    "  for k in range(40):\n   total += A[i, k]\n"
+    "  for j in range(40):\n   B[i, j] = A[i, j] - total",
     "triangle": "def f(A: f32[9, 9], S: f32[9]):\n for i in range(9):\n  S[i] = 0.0\n"
     "  for k in range(i):\n   S[i] += A[i, k]",
 }

@@ -65,6 +65,8 @@ def combining_loops(kernel: Kernel, site: Site[Block]) -> list[Loop]:
     if not threads or not block.accumulation:
         return []
     used = {v for index in accesses(block)[-1].indices for v in index.variables}
+    if block.init is not None:
+        threads = [loop for loop in threads if loop.var in block.loops_of(block.reduced)]
     return [loop for loop in threads if loop.var not in used and not owns(kernel, loop, block)]
 
 
@@ -80,7 +82,8 @@ def _an_axis_means_one_loop(kernel: Kernel) -> Iterator[Violation]:
                         f"{first.name} and {loop.name}, one inside the other, are both bound to "
                         f"{loop.thread}, and {site.node.name} needs every pair of their values. "
                         "An axis can be bound again only to fill a shared buffer that is the same "
-                        "for all threads: bind the outer loop before compute_at, or use another axis",
+                        "for all threads: bind the outer loop before compute_at, or use another "
+                        "axis",
                         loop,
                     )
             outer[loop.thread] = loop
@@ -93,9 +96,9 @@ def _threads_can_combine(kernel: Kernel) -> Iterator[Violation]:
         if not block.accumulation or not any(x.thread in THREAD_AXES for x in site.loops):
             continue
         target = accesses(block)[-1]
-        used = {v for index in target.indices for v in index.variables}
+        combining = combining_loops(kernel, site)
         for depth, loop in enumerate(site.loops):
-            if loop.thread not in THREAD_AXES or loop.var not in used:
+            if loop.thread not in THREAD_AXES or any(loop is each for each in combining):
                 continue
             if loop.var in determined(target.indices, site.variables[:depth], target.guards):
                 continue
@@ -106,7 +109,7 @@ def _threads_can_combine(kernel: Kernel) -> Iterator[Violation]:
                     loop,
                     conflict,
                 )
-        for loop in combining_loops(kernel, site):
+        for loop in combining:
             if not all(index.is_affine for index in target.indices):
                 yield Violation(
                     f"the threads of {loop.name} update an element of {block.buffer.name} that "

@@ -65,7 +65,7 @@ def _borrowed(kernel: Kernel, param: Buffer, array: Any) -> DeviceArray:
 class CudaExecutable(Executable):
     """Compiled when it is built, and loaded on the device when it is first called.
 
-    numpy arrays are copied there and back. Arrays with `__cuda_array_interface__` are used in place.
+    numpy arrays are copied there and back. Those with `__cuda_array_interface__` are not.
     """
 
     def __init__(self, kernel: Kernel, target: Target, compiled: Compiled | None = None) -> None:
@@ -119,7 +119,7 @@ class CudaExecutable(Executable):
         return [arrays[param] for param in kernel.params]
 
     def _image(self) -> bytes:
-        """The code for this device. A cubin suits one family; the driver compiles PTX for later ones."""
+        """A cubin suits one family of devices. The driver compiles PTX for later ones."""
         built, present = self.program.arch, device().arch
         if capability(present) < capability(built):
             raise RunError(
@@ -130,13 +130,14 @@ class CudaExecutable(Executable):
 
     @cached_property
     def _functions(self) -> list[Any]:
-        functions = []
+        functions: list[Any] = []
+        device().keep(self, functions)  # Each holds its module.
         with device().current() as driver:
-            self._module = driver.module_from_buffer(self._image())
+            module = driver.module_from_buffer(self._image())
             for name, launch in zip(
                 function_names(self.program), self.program.launches, strict=True
             ):
-                function = self._module.get_function(name)
+                function = module.get_function(name)
                 if size := dynamic_shared_bytes(launch):
                     function.set_attribute(
                         driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size
@@ -233,6 +234,8 @@ class CudaExecutable(Executable):
                 self.enqueue(resident, repeats)
                 end.record()
                 end.synchronize()
-                return float(start.time_till(end)) / 1e3
+                seconds = float(start.time_till(end)) / 1e3
+                del start, end  # While their context is current.
+            return seconds
 
         return timed

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -62,6 +63,18 @@ class Device:
             finally:
                 with suppress(self.driver.Error):
                     self._context.pop()
+
+    def keep(self, owner: object, resources: list[Any]) -> None:
+        """Hold pycuda's objects for as long as `owner` lives.
+
+        pycuda leaks those that die on a thread where their context is not current.
+        """
+
+        def release() -> None:
+            with suppress(RunError), self.current():
+                resources.clear()
+
+        weakref.finalize(owner, release)
 
     def _explained(self, error: Exception) -> RunError:
         cause = " ".join(str(error).split())
@@ -117,8 +130,10 @@ class DeviceArray:
     @classmethod
     def empty(cls, shape: Sequence[int], dtype: Any) -> DeviceArray:
         with device().current() as driver:
-            memory = driver.mem_alloc(max(math.prod(shape) * np.dtype(dtype).itemsize, 16))
-        return cls(int(memory), shape, dtype, memory)
+            memory = [driver.mem_alloc(max(math.prod(shape) * np.dtype(dtype).itemsize, 16))]
+        array = cls(int(memory[0]), shape, dtype, None)
+        device().keep(array, memory)
+        return array
 
     @classmethod
     def from_numpy(cls, array: Array) -> DeviceArray:

@@ -82,9 +82,11 @@ class _Emitter:
         printer, geometry = self.printer, launch.geometry
         self.lanes = (1 << min(geometry.threads, WARP)) - 1
         written = launch.written
+        # With `__restrict__`, the compiler may keep a value across a barrier that others change.
+        has_barrier = any(isinstance(leaf, nodes.Barrier) for leaf in nodes.leaves(launch.body))
         params = [
             f"{'' if each in written else 'const '}{printer.storage_type(each.dtype)}* "
-            f"__restrict__ {printer.buffer(each)}"
+            f"{'' if has_barrier and each in written else '__restrict__ '}{printer.buffer(each)}"
             for each in launch.buffers
         ]
         params += [f"{counter_type(v)} {printer.variable(v)}" for v in launch.counters]
@@ -118,7 +120,8 @@ class _Emitter:
             elif buffer.scope == "local":
                 yield f"{'__align__(16) ' if size > 1 else ''}{own} {name}[{size}];"
             elif is_dynamic:
-                yield f"{own}* const {name} = ({own}*)(wb_shared + {launch.shared_offsets[buffer]});"
+                offset = launch.shared_offsets[buffer]
+                yield f"{own}* const {name} = ({own}*)(wb_shared + {offset});"
             else:
                 yield f"__shared__ __align__(32) {own} {name}[{size}];"
 

@@ -107,9 +107,11 @@ def move_function(
     tile, place = _group(0, count), f"[%{count}]"
     inputs = f'{address}, "r"(stride)'
     if is_store:
-        text = f'"{code} {place}, {tile}, %{count + 1};"\n    :: {_operands("t", fragment, "")},\n    {inputs}'
+        text = f'"{code} {place}, {tile}, %{count + 1};"\n'
+        text += f"    :: {_operands('t', fragment, '')},\n    {inputs}"
     else:
-        text = f'"{code} {tile}, {place}, %{count + 1};"\n    : {_operands("t", fragment, "=")}\n    : {inputs}'
+        text = f'"{code} {tile}, {place}, %{count + 1};"\n'
+        text += f"    : {_operands('t', fragment, '=')}\n    : {inputs}"
     return name, (
         f"{QUALIFIER} void {name}({tile_type(fragment)}& t, const void* p, int stride) {{\n"
         f'  asm volatile({text} : "memory");\n}}\n'
@@ -127,7 +129,8 @@ def multiply_function(
     name = f"wb_multiply_tiles_{first}_{second}"
     outputs, inputs = _registers(total), _registers(left)
     own = _group(0, outputs)
-    code = f"wmma.mma.sync.aligned.{first}.{second}.m16n16k16.{_product_types(left.dtype, total.dtype)}"
+    types = _product_types(left.dtype, total.dtype)
+    code = f"wmma.mma.sync.aligned.{first}.{second}.m16n16k16.{types}"
     return name, (
         f"{QUALIFIER} void {name}(\n"
         f"    {tile_type(total)}& c, const {tile_type(left)}& a, const {tile_type(right)}& b) {{\n"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from workbench.ir.operators import STRICT
 from workbench.lower.nodes import Check
 
 _ERF = np.vectorize(math.erf, otypes=[np.float64])
-_ON_ARRAYS = {
+_ON_ARRAYS: dict[str, Callable[..., Any]] = {
     **STRICT,
     "erf": lambda x: _ERF(x).astype(x.dtype),
     "sigmoid": lambda x: (1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype),

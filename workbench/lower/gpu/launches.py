@@ -178,7 +178,8 @@ class LaunchBuilder:
         top: Statement = block
         for loop in reversed(outer):
             users = [x for x in blocks_in(loop.body) if block.buffer in (x.buffer, *x.reads)]
-            if loop.var in update.index.variables or len(users) > 1:
+            repeats = block.init is not None and loop.var not in block.loops_of(block.reduced)
+            if loop.var in update.index.variables or len(users) > 1 or repeats or loop.thread:
                 break
             inner.add(loop.var)
             top = loop

@@ -46,7 +46,7 @@ class Copy(NamedTuple):
 
     target: Load
     source: Load
-    count: int
+    count: int  # type: ignore[assignment]
     guards: Guards = ()
     present: Expr = TRUE
     is_async: bool = False
@@ -73,7 +73,7 @@ class Shuffle(NamedTuple):
 
 
 class FragmentFill(NamedTuple):
-    """An element of a fragment buffer is a whole tile, which the threads of a warp hold together."""
+    """An element of a fragment buffer is a whole tile, which a warp holds together."""
 
     fragment: Load
     value: Expr
@@ -196,7 +196,7 @@ class Program(NamedTuple):
         return list(visit(self.steps))
 
     def sequence(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Every launch that a call makes: its place in `launches`, and the values of its counters."""
+        """Every launch of a call: its place in `launches`, and the values of its counters."""
         place = {id(launch): n for n, launch in enumerate(self.launches)}
 
         def visit(

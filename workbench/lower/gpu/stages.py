@@ -155,15 +155,13 @@ class Stage:
         cut = max(len(kept) - tile_depth(block), 0)
         while cut and kept[cut - 1].kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED):
             cut -= 1
-        kept[cut:cut] = [
-            Loop(
-                x.var,
-                (),
-                LoopKind.UNROLLED if x.extent <= MAX_UNROLLED_VIRTUAL else LoopKind.SERIAL,
-            )
-            for x in virtual
-            if self.varies(block, x)
-        ]
+        # One that stands further in stays there: its iterations may need the loops around it.
+        ids = [loop.id for loop in loops]
+        plain = {loop.id for loop in kept}
+        for loop in reversed([each for each in virtual if self.varies(block, each)]):
+            own = len(plain.intersection(ids[: ids.index(loop.id)])) if loop.id in ids else 0
+            kind = LoopKind.UNROLLED if loop.extent <= MAX_UNROLLED_VIRTUAL else LoopKind.SERIAL
+            kept.insert(max(cut, own), Loop(loop.var, (), kind, loop.thread))
         result: Statement = placed
         for loop in reversed(kept):
             result = replace(loop, body=(result,))

@@ -88,7 +88,7 @@ def _bind_outermost(
 
 
 def _bind_inside(sch: Schedule, statement: Statement, threads: int, is_launched: bool) -> None:
-    """Bind the first parallel loops under sequential ones: to launches, or to one block's threads."""
+    """Bind the first parallel loops under sequential ones: to grids, or to one block."""
     if not isinstance(statement, Loop):
         return
     kernel = working_kernel(sch)

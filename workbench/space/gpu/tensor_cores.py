@@ -51,7 +51,7 @@ class IntrinsicGroup(NamedTuple):
         return f"{self.in_dtype} to {self.out_dtype}, B {layout}, {self.store_scope} store"
 
     def matches(self, product: Product, arch: str) -> bool:
-        """Whether it computes the product. Staging gives B either layout, so that does not count."""
+        """Whether it computes the product. Staging can give B either layout."""
         block = product.block
         assert block.accumulation is not None
         op, term = block.accumulation

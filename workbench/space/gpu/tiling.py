@@ -42,7 +42,7 @@ def launch_cycles(
     rounds = math.ceil(blocks / PROCESSORS)
     resident = min(resident, rounds)
     warps = resident * math.ceil(threads / WARP)
-    slowdown = max(4 / warps, 1) * (1 + 1 / warps)
+    slowdown = max(4 / warps, 1) * (1 + 1 / warps) * (1.2 if resident == 1 else 1)
     return LAUNCH_CYCLES + rounds * (busy * slowdown + waiting / resident)
 
 
