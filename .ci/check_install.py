@@ -50,8 +50,8 @@ def check_lab():
         with opener.open(request, timeout=60) as response:
             return response.read().decode()
 
-    command = ["workbench", "lab", "lessons", "--no-browser", "--allow-root", f"--port={port}"]
-    command += ["--", "--ip=127.0.0.1", "--ServerApp.port_retries=0"]
+    command = ["workbench", "lab", "--no-browser", "--allow-root", f"--port={port}"]
+    command += ["lessons", "--", "--ip=127.0.0.1", "--ServerApp.port_retries=0"]
     with open("lab.log", "w") as log:
         environment = {**os.environ, "JUPYTER_TOKEN": token}
         server = subprocess.Popen(command, stdout=log, stderr=log, env=environment)

@@ -70,7 +70,7 @@ def test_a_kernel_agrees_with_numpy(tmp_path, form):
     arrays, expected = dense_arrays()
     status, after = run_in_c(tmp_path, [f"dense.{form}"], call("dense", 4) * 2, arrays)
     assert status == 0
-    assert_close(after[3], expected)
+    assert_close([after[3]], [expected])
 
 
 @forms
@@ -80,7 +80,7 @@ def test_types_and_corner_cases_mean_what_they_do_in_python(tmp_path, form):
     _, after = run_in_c(tmp_path, [f"mixed.{form}"], call("mixed", 6), arrays)
     run_as_python(MIXED, arrays)
     for actual, expected in zip(after, arrays, strict=True):
-        assert_close(actual, expected)
+        assert_close([actual], [expected])
 
 
 def test_portable_c_converts_every_half_exactly(tmp_path):
@@ -156,7 +156,8 @@ def test_objects_for_other_processors(tmp_path, arch, machine):
         compiler = f"{target.processor.triple.split('-')[0]}-linux-gnu-gcc"
         how = {"flags": ["-static"], "compiler": compiler, "launcher": launcher}
     arrays, expected = dense_arrays()
-    assert_close(run_in_c(tmp_path, ["dense.o"], call("dense", 4), arrays, **how)[1][3], expected)
+    _, after = run_in_c(tmp_path, ["dense.o"], call("dense", 4), arrays, **how)
+    assert_close([after[3]], [expected])
 
 
 @pytest.fixture(scope="module")
@@ -196,11 +197,19 @@ def test_a_model_with_its_weights_beside_it(tmp_path, network, form):
         net_free_weights(weights);"""
     status, (_, y, hidden, same) = run_in_c(tmp_path, [f"net.{form}"], statements, arrays)
     assert status == 0
-    assert_close(hidden, np.maximum(x @ w, 0))
-    assert_close(y, np.maximum(x @ w, 0) @ v)
+    assert_close([hidden], [np.maximum(x @ w, 0)])
+    assert_close([y], [np.maximum(x @ w, 0) @ v])
     np.testing.assert_array_equal(same, x)
     schedules = runpy.run_path(tmp_path / "net_schedule.py")["schedules"]
     assert model.plan(TWO, schedules=schedules).kernels == model.plan(TWO).kernels
+
+
+def test_a_tuned_model_exports_its_winners(tmp_path, network):
+    model = network[0]
+    result = wb.tune(model, max_trials=2, database=tmp_path / "tuning.db")
+    wb.export(result, tmp_path)
+    schedules = runpy.run_path(tmp_path / "net_schedule.py")["schedules"]
+    assert model.plan(schedules=schedules).kernels == result.build().plan.kernels
 
 
 def test_cuda_source_compiles(tmp_path, network):
@@ -234,7 +243,7 @@ def test_cuda_source_agrees_with_numpy(tmp_path):
     )
     arrays, expected = dense_arrays()
     _, after = run_in_c(tmp_path, ["./dense.so"], call("dense", 4), arrays)
-    assert_close(after[3], expected)
+    assert_close([after[3]], [expected])
 
 
 def test_the_command(tmp_path, capsys):
@@ -243,7 +252,7 @@ def test_the_command(tmp_path, capsys):
     assert "pick.o" in capsys.readouterr().out
     assert (tmp_path / "out" / "pick.o").is_file()
     shutil.copy(tmp_path / "kernels.py", tmp_path / "file")
-    assert main(["export", str(tmp_path / "kernels.py"), str(tmp_path / "file")]) == 1
+    assert main(["export", str(tmp_path / "kernels.py"), "--name=n", str(tmp_path / "file")]) == 1
     assert "Cannot export to" in capsys.readouterr().err
 
 

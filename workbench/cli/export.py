@@ -17,7 +17,9 @@ def add_command(subparsers: Any) -> None:
         "best stored schedules, else default ones.",
     )
     common.add_program_arguments(parser)
-    parser.add_argument("directory", nargs="?", help="where to write (default: exported)")
+    # With nargs="?", argparse would not accept the directory after an option.
+    place = parser.add_argument("directory", help="where to write (default: exported)")
+    place.required = False
     parser.add_argument("-o", "--output", metavar="DIRECTORY", help="the same, as an option")
     parser.add_argument("--name", help="of the files and the C function")
     parser.set_defaults(run=run)

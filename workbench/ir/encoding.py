@@ -32,7 +32,9 @@ def _makers() -> dict[str, Any]:
 
 def encoded(value: Any) -> Any:
     """Anything but a number or a string becomes a list: the name of its class, then its fields."""
-    if isinstance(value, Node | Index | Compound):
+    if type(value) in (int, str):
+        return value
+    if isinstance(value, (Node, Index, Compound)):
         return [type(value).__name__, *map(encoded, value.__reduce__()[1])]
     if isinstance(value, frozenset):
         return ["frozenset", *map(encoded, sorted(value))]

@@ -13,6 +13,7 @@ from workbench.models.fusion import Group, fused
 from workbench.models.graph import Graph, Kind, Node
 from workbench.ops.draft import Draft, Parameter, read_kernel, sample_text
 from workbench.ops.tensor import Tensor, full
+from workbench.runtime import cache
 from workbench.target import Target
 
 #: A formula with longer text is stored. One that is used twice at each step would grow for ever.
@@ -34,7 +35,7 @@ class Task:
 
     @cached_property
     def kernel(self) -> Kernel:
-        return replace(read_kernel(self.text), name=self.name)
+        return replace(cache.parsed(self.text, read_kernel), name=self.name)
 
     def __repr__(self) -> str:
         return f"<task {self.name}: {' + '.join(self.ops)}, weight {self.weight}>"

@@ -124,11 +124,21 @@ def cached(
     return value
 
 
-def scheduled(purpose: str, kernel: Kernel, target: Target, make: Callable[[], object]) -> Kernel:
-    """The kernel of the schedule that `make` gives. `purpose` has all else that it depends on."""
+def _cached_kernel(key: str, make: Callable[[], object]) -> Kernel:
     return cached(
-        key_of(purpose, kernel, target),
+        key,
         lambda: as_kernel(make()),
         lambda result: (encoded(result), b""),
         lambda data, _: as_kernel(decoded(data)),
     )
+
+
+def scheduled(purpose: str, kernel: Kernel, target: Target, make: Callable[[], object]) -> Kernel:
+    """The kernel of the schedule that `make` gives. `purpose` has all else that it depends on."""
+    return _cached_kernel(key_of(purpose, kernel, target), make)
+
+
+def parsed(text: str, read: Callable[[str], Kernel]) -> Kernel:
+    """`read(text)`. Parsing proves a kernel valid, which adds up over the layers of a network."""
+    key = hashlib.sha256(repr((COMPILER_VERSION, "parsed", text)).encode()).hexdigest()
+    return _cached_kernel(key, lambda: read(text))
