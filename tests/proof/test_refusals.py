@@ -169,6 +169,19 @@ def packed(A: f32[6, 7], B: f32[6]):
     refused(text, steps, "B_update would read A_packed")
 
 
+def test_the_last_write_may_be_one_that_seldom_runs():
+    text = """
+def branches(A: f32[13, 3], B: f32[13, 3]):
+    for i, j in grid(13, 3):
+        if i != 6:
+            B[i, j] = A[i, j] + 1.0
+        else:
+            B[i, j] = A[i, j]
+"""
+    steps = "cache_write('B', 0); compute_at('B_1', 'B_local_load.ax0')"
+    refused(text, steps, r"B\[6, 0\] would end with another value")
+
+
 def test_the_copies_of_a_sliding_window_are_told_apart():
     sch = scheduled(SLIDING, "cache_read('C', 0)")
     assert "t" in [iterator.name for iterator in sch.get("A_global").iterators]

@@ -86,15 +86,13 @@ def _read_map(text: str) -> Any:
 
 def last_writes(reads: Any, writes: Any, times: Any) -> tuple[Any, Any]:
     """The map from each write to the reads that see it, and the reads that see none."""
-    problem = _isl().UnionAccessInfo.from_sink(reads).set_must_source(writes)
-    flow = problem.set_schedule_map(times).compute_flow()
-    seen, unwritten = flow.get_must_dependence(), flow.get_must_no_source()
-    renew_budget()
-    if reads.domain().is_subset(seen.range().union(unwritten.domain())):
-        return seen, unwritten
-    # With strided writes, isl's own analysis can lose reads. The definition is slower.
-    earlier = reads.apply_range(writes.reverse()).intersect(times.lex_gt_union_map(times))
-    last = earlier.apply_range(times).lexmax().apply_range(times.reverse())
+    # isl's `compute_flow` loses reads of strided writes, and can pick a write that is not the
+    # last, so this follows the definition.
+    read_times = times.intersect_domain(reads.domain().universe())
+    write_times = times.subtract(read_times)
+    earlier = reads.apply_range(writes.reverse())
+    earlier = earlier.intersect(read_times.lex_gt_union_map(write_times))
+    last = earlier.apply_range(write_times).lexmax().apply_range(write_times.reverse())
     return last.reverse(), reads.subtract_domain(last.domain())
 
 
