@@ -137,6 +137,8 @@ def _cpu_files(library: Library, target: Target) -> dict[str, bytes]:
 def _cuda_files(library: Library, target: Target) -> dict[str, bytes]:
     arch = architecture(target)
     programs = {key: lower_for_gpu(kernel, arch) for key, kernel in library.kernels.items()}
+    # Some instructions need a variant of the architecture, such as sm_90a.
+    arch = max((each.arch for each in programs.values()), key=len, default=arch)
     return {
         ".h": cuda.emit_header(library, programs, arch).encode(),
         ".cu": cuda.emit_library(library, programs, arch).encode(),

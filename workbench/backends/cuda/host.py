@@ -169,8 +169,11 @@ def emit_library(library: Library, programs: Mapping[str, Program], arch: str) -
         key: program._replace(name=f"{library.name}_{number}")
         for number, (key, program) in enumerate(programs.items())
     }
+    flag = f"-arch={arch}"
+    if not arch[-1].isdigit():  # With -arch, nvcc would compile for the plain architecture too.
+        flag = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"
     parts = [
-        interface.banner(library, f"compile with nvcc -arch={arch}")
+        interface.banner(library, f"compile with nvcc {flag}")
         + "#include <cuda_runtime.h>\n#include <stdint.h>\n#include <string.h>\n",
         interface.STATUSES,
         _SUPPORT,
