@@ -19,7 +19,7 @@ struct __align__(8) float2 { float x, y; };
 struct __align__(16) float4 { float x, y, z, w; };
 struct __align__(8) uint2 { unsigned x, y; };
 struct __align__(16) uint4 { unsigned x, y, z, w; };
-__align__(128) static unsigned char wb_shared[228 << 10];
+__align__(1024) static unsigned char wb_shared[228 << 10];
 
 namespace shim {
 struct Copy { void* to; const void* from; int bytes, group; };
@@ -134,6 +134,24 @@ template <class T, class U> void multiply(Tile<T>& c, const Tile<U>& a, const Ti
     c.at[i][j] = total;
   }
 }
+
+// The hardware undoes the swizzle by the bits of the address.
+static float swizzled(const wb_half* p) { return *(wb_half*)((size_t)p ^ ((size_t)p >> 3 & 112)); }
+template <int width, int b_is_row_major>
+void multiply_group(Tile<float>* c, const wb_half* a, const wb_half* b, int panel) {
+  for (int tile = 0; tile < width / 16; ++tile) EACH_ELEMENT for (int k = 0; k < 16; ++k) {
+    const int n = tile * 16 + j;
+    c[tile].at[i][j] += swizzled(a + (threadIdx.y * 16 + i) * 64 + k) *
+                        swizzled(b + (b_is_row_major ? n / 64 * panel + k * 64 + n % 64 : n * 64 + k));
+  }
+}
+template <int order> constexpr auto wb_multiply_group_64 = multiply_group<64, order>;
+template <int order> constexpr auto wb_multiply_group_128 = multiply_group<128, order>;
+template <int order> constexpr auto wb_multiply_group_256 = multiply_group<256, order>;
+static void wb_publish_tiles() {}
+static void wb_begin_products() {}
+static void wb_await_products() {}
+
 #define wb_load_tile_shared_row load_rows
 #define wb_load_tile_global_row load_rows
 #define wb_load_tile_shared_col load_columns

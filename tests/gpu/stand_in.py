@@ -68,7 +68,7 @@ class Driver:
 
         return SimpleNamespace(
             name=lambda: "Stand-in",
-            compute_capability=lambda: (8, 0),
+            compute_capability=lambda: (9, 0),
             retain_primary_context=lambda: SimpleNamespace(push=move(1), pop=move(-1)),
         )
 

@@ -16,9 +16,9 @@ from workbench.lower.nodes import Store
 from workbench.runtime.arguments import example_arrays
 
 
-def hazard(sch, kind, change, which=0):
+def hazard(sch, kind, change, which=0, target="emulator"):
     """The error of a build in which one instruction of a kind is replaced."""
-    run = wb.build(sch, "emulator")
+    run = wb.build(sch, target)
     (launch,) = run.program.steps
     chosen = [leaf for leaf in nodes.leaves(launch.body) if isinstance(leaf, kind)][which]
     thread = Index.of(launch.geometry.thread_variables[0])

@@ -1,4 +1,4 @@
-"""The tensor-core intrinsics, under TVM's names. Each works on tiles of 16 × 16."""
+"""The tensor-core intrinsics. Those for one warp, on tiles of 16 × 16, have TVM's names."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from workbench.ir.tree import nest
 TILE = 16
 #: The types of the operands and of the total that tensor cores take.
 TYPE_PAIRS = ((f16, f16), (f16, f32), (i8, i32))
+#: The columns that four warps can multiply at once, from shared memory, on sm_90.
+GROUP_WIDTHS = (64, 128, 256)
 ACCUMULATOR, LEFT, RIGHT = "wmma.accumulator", "wmma.matrix_a", "wmma.matrix_b"
 
 _SPELLING = {f16: "f16", f32: "f32", i8: "s8", i32: "s32"}
@@ -34,20 +36,39 @@ def multiply_name(operand: DType, total: DType, is_transposed: bool) -> str:
     )
 
 
+def group_multiply_name(width: int, is_transposed: bool) -> str:
+    return f"wgmma_16x{width}x16_f16f16f32{'_trans' * is_transposed}"
+
+
 def store_name(dtype: DType, scope: str) -> str:
     return f"wmma_store_16x16x16_{_SPELLING[dtype]}_{scope.replace('.', '_')}"
 
 
 def _tile(name: str, dtype: DType, row: Var = _I, column: Var = _J) -> Load:
-    return Load(Buffer(name, (TILE, TILE), dtype), (Index.of(row), Index.of(column)))
+    return Load(Buffer(name, (row.extent, column.extent), dtype), (Index.of(row), Index.of(column)))
 
 
-def _register(name: str, dtype: DType, value: Expr, **scopes: str) -> None:
-    loops = (_I, _J, _K) if _K in value.variables else (_I, _J)
-    target = _tile("C", dtype)
+def _register(name: str, dtype: DType, value: Expr, j: Var = _J, **scopes: str) -> None:
+    loops = (_I, j, _K) if _K in value.variables else (_I, j)
+    target = _tile("C", dtype, _I, j)
     block = Block("C", loops, tuple(map(Index.of, loops)), target.buffer, target.indices, value)
     params = tuple(dict.fromkeys((*block.reads, block.buffer)))
     register_intrinsic(name, Kernel(name, params, nest(loops, [block])), scopes)
+
+
+def _product(operand: DType, total: DType, j: Var, is_transposed: bool) -> Expr:
+    right = _tile("B", operand, *((j, _K) if is_transposed else (_K, j)))
+    product = call("mul", cast(_tile("A", operand, _I, _K), total), cast(right, total))
+    return call("add", _tile("C", total, _I, j), product)
+
+
+def _register_groups(j: Var) -> None:
+    for is_transposed in (False, True):
+        name, value = (
+            group_multiply_name(j.extent, is_transposed),
+            _product(f16, f32, j, is_transposed),
+        )
+        _register(name, f32, value, j, A="shared", B="shared", C=ACCUMULATOR)
 
 
 def _register_all(operand: DType, total: DType) -> None:
@@ -59,12 +80,12 @@ def _register_all(operand: DType, total: DType) -> None:
                 name = load_name(operand, side, is_transposed, scope)
                 _register(name, operand, _tile("A", operand), A=scope, C=fragment)
     for is_transposed in (False, True):
-        right = _tile("B", operand, *((_J, _K) if is_transposed else (_K, _J)))
-        product = call("mul", cast(_tile("A", operand, _I, _K), total), cast(right, total))
-        value = call("add", _tile("C", total), product)
+        value = _product(operand, total, _J, is_transposed)
         name = multiply_name(operand, total, is_transposed)
         _register(name, total, value, A=LEFT, B=RIGHT, C=ACCUMULATOR)
 
 
 for _pair in TYPE_PAIRS:
     _register_all(*_pair)
+for _width in GROUP_WIDTHS:
+    _register_groups(Var("j", _width))

@@ -121,7 +121,8 @@ class CudaExecutable(Executable):
     def _image(self) -> bytes:
         """A cubin suits one family of devices. The driver compiles PTX for later ones."""
         built, present = self.program.arch, device().arch
-        if capability(present) < capability(built):
+        is_specific = built.endswith("a") and capability(present) != capability(built)
+        if is_specific or capability(present) < capability(built):
             raise RunError(
                 f"{self.kernel.name} was built for {built}, but the {device().name} is {present}."
             )

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from workbench.backends.c.expressions import VALUE_TYPES, Dialect, ExpressionPrinter, counter_type
 from workbench.backends.c.names import Names, comment_text
-from workbench.backends.cuda import prelude
+from workbench.backends.cuda import prelude, warpgroups
 from workbench.ir.dtypes import f16, f32
 from workbench.ir.expr import TRUE, Buffer, Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.limits import STATIC_SHARED_BYTES
-from workbench.lower.gpu.nodes import WARP, Launch, Program, is_fragment
+from workbench.lower.gpu.nodes import PANEL, WARP, Launch, Program, is_fragment
 from workbench.lower.nodes import Store
 
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
@@ -53,6 +53,7 @@ def emit_program(program: Program) -> str:
         f"// {comment_text(program.name)}, for {program.arch}\n"
         f"namespace {namespace_of(program)} {{\n",
         f"#ifdef __CUDACC__\n{device_only}#endif\n" if device_only else "",
+        warpgroups.SWIZZLE if any(launch.swizzled for launch in program.launches) else "",
         (prelude.CHECKED if program.checks else "") + emitter.printer.helpers(),
         *functions,
         "}\n",
@@ -70,10 +71,28 @@ def _guarded(test: str, lines: list[str]) -> list[str]:
     return [f"if ({test}) {{", *_indented(lines), "}"]
 
 
+class _Printer(ExpressionPrinter):
+    swizzled: frozenset[Buffer] = frozenset()
+
+    def element(self, load: Load) -> str:
+        if load.buffer not in self.swizzled:
+            return super().element(load)
+        # The pattern repeats every 8 rows, so whole repeats stay outside, where they are cheap.
+        factors = dict(load.indices[0].terms)
+        outer, inner = load.indices[0].partition(lambda x: factors[x] % (8 * PANEL) == 0)
+        repeats = inner.constant - inner.constant % (8 * PANEL)
+        place = f"wb_swizzle({self.index(inner - repeats)}) + {self.index(outer + repeats)}"
+        return f"{self.buffer(load.buffer)}[{place}]"
+
+    def tile(self, load: Load) -> str:
+        """The address of a tile, as the hardware that undoes the swizzle takes it."""
+        return f"&{super().element(load)}"
+
+
 class _Emitter:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.printer = ExpressionPrinter(CudaDialect(), Names(function_names(program)))
+        self.printer = _Printer(CudaDialect(), Names(function_names(program)))
         #: The definitions from `prelude` that the code uses, in order.
         self.needs: dict[str, None] = {}
         self.lanes = 0
@@ -81,7 +100,7 @@ class _Emitter:
     def function(self, name: str, launch: Launch) -> str:
         printer, geometry = self.printer, launch.geometry
         self.lanes = (1 << min(geometry.threads, WARP)) - 1
-        written = launch.written
+        written, printer.swizzled = launch.written, launch.swizzled
         # With `__restrict__`, the compiler may keep a value across a barrier that others change.
         has_barrier = any(isinstance(leaf, nodes.Barrier) for leaf in nodes.leaves(launch.body))
         params = [
@@ -110,7 +129,7 @@ class _Emitter:
     def _declarations(self, launch: Launch) -> Iterator[str]:
         printer, is_dynamic = self.printer, bool(dynamic_shared_bytes(launch))
         if is_dynamic:
-            yield "extern __shared__ __align__(128) unsigned char wb_shared[];"
+            yield "extern __shared__ __align__(1024) unsigned char wb_shared[];"
         for buffer in launch.allocations:
             name, own = printer.buffer(buffer), printer.storage_type(buffer.dtype)
             size = max(buffer.size, 1)
@@ -123,7 +142,8 @@ class _Emitter:
                 offset = launch.shared_offsets[buffer]
                 yield f"{own}* const {name} = ({own}*)(wb_shared + {offset});"
             else:
-                yield f"__shared__ __align__(32) {own} {name}[{size}];"
+                alignment = 1024 if buffer in printer.swizzled else 32
+                yield f"__shared__ __align__({alignment}) {own} {name}[{size}];"
 
     def body(self, body: Iterable[nodes.Step]) -> list[str]:
         return [line for step in body for line in self._step(step)]
@@ -143,7 +163,10 @@ class _Emitter:
             case nodes.When(guards, body):
                 return _guarded(printer.test(guards), self.body(body))
             case nodes.Barrier(reason):
-                return [f"__syncthreads();  // {comment_text(reason)}"]
+                publish = ["wb_publish_tiles();"] if printer.swizzled else []
+                return [*publish, f"__syncthreads();  // {comment_text(reason)}"]
+            case nodes.GroupPhase(phase):
+                return [f"wb_{phase}_products();"]
             case nodes.Commit():
                 return ["wb_commit_copies();"]
             case nodes.Await(pending):
@@ -174,9 +197,7 @@ class _Emitter:
         zero = f"{word}{{}}" if size > 4 else "0"
         return f"*({word}*)&{target} = {f'{present} ? {value} : {zero}' if present else value};"
 
-    def _tile_instruction(
-        self, step: nodes.FragmentFill | nodes.FragmentMove | nodes.FragmentMultiply
-    ) -> str:
+    def _tile_instruction(self, step: nodes.TileStep) -> str:
         element = self.printer.element
         if isinstance(step, nodes.FragmentFill):
             name, definition = "wb_fill_tile", prelude.fill_function(step.fragment.buffer)
@@ -186,6 +207,11 @@ class _Emitter:
                 step.fragment.buffer, step.memory.buffer.scope, step.is_store, step.is_column_major
             )
             args = [element(step.fragment), f"&{element(step.memory)}", str(step.stride)]
+        elif isinstance(step, nodes.GroupMultiply):
+            self.needs[warpgroups.GROUPS] = None
+            name, definition = warpgroups.multiply_function(step.width)
+            name += f"<{int(not step.right_is_column_major)}>"
+            args = [*map(self.printer.tile, (step.total, step.left, step.right)), str(step.stride)]
         else:
             tiles: tuple[Load, ...] = (step.total, step.left, step.right)
             buffers: list[Buffer] = [tile.buffer for tile in tiles]

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from workbench.analysis.tensor_cores import TILE
 from workbench.backends.emulator.counts import LaunchCounts
 from workbench.backends.emulator.memory import Memory, Watch, active
 from workbench.backends.emulator.threads import Array, HazardError, Mask, Threads, padded_threads
@@ -134,6 +135,8 @@ class _Batch:
                         watch.arrive(address, self.threads.stamp[lane])
             elif isinstance(step, nodes.Shuffle):
                 self._shuffle(step, mask)
+            elif isinstance(step, nodes.GroupPhase):
+                continue  # No barrier lies between the phases, so they order nothing new.
             elif (inner := self.evaluator.narrowed(mask, step.guards)) is None or inner.any():
                 self._guarded(step, inner)
 
@@ -152,8 +155,9 @@ class _Batch:
             self._copy(step, mask)
         else:
             self._require_whole(mask, WARP, "a tensor-core instruction")
-            is_product = isinstance(step, nodes.FragmentMultiply)
-            self._count("tile product" if is_product else "instruction", mask)
+            is_product = isinstance(step, nodes.FragmentMultiply | nodes.GroupMultiply)
+            tiles = step.width // TILE if isinstance(step, nodes.GroupMultiply) else 1
+            self._count("tile product" if is_product else "instruction", mask, tiles)
             self.tiles.run(step, mask)
 
     def _count(self, event: str, mask: Mask, times: int = 1) -> None:

@@ -11,7 +11,7 @@ from workbench.backends.emulator.values import Evaluator
 from workbench.ir.expr import Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.fragments import ROW_ALIGNMENT
-from workbench.lower.gpu.nodes import WARP, Launch, is_fragment
+from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP, Launch, is_fragment
 
 
 class Tiles:
@@ -54,9 +54,7 @@ class Tiles:
         self.data[tile.buffer][place] = value
         self.origin[tile.buffer][place] = origin
 
-    def run(
-        self, step: nodes.FragmentFill | nodes.FragmentMove | nodes.FragmentMultiply, mask: Mask
-    ) -> None:
+    def run(self, step: nodes.TileStep, mask: Mask) -> None:
         warps = np.arange(self.warps)
         if mask is not None:
             warps = warps[np.broadcast_to(mask, self.threads.count)[::WARP]]
@@ -64,6 +62,8 @@ class Tiles:
             self._write(step.fragment, warps, self.evaluator.value(step.value, mask), DEFINED)
         elif isinstance(step, nodes.FragmentMove):
             self._move(step, warps, mask)
+        elif isinstance(step, nodes.GroupMultiply):
+            self._multiply_as_group(step, warps, mask)
         else:
             parts = [self._read(each, warps) for each in (step.total, step.left, step.right)]
             wide = np.float32 if step.total.dtype.is_float else np.int32
@@ -72,6 +72,32 @@ class Tiles:
             right = right.swapaxes(1, 2) if step.right_is_column_major else right
             total += np.einsum("wik,wkj->wij", left, right)
             self._write(step.total, warps, total, np.max([origin for _, origin in parts], axis=0))
+
+    def _shared_tile(self, first: Load, skip: Array | int, mask: Mask) -> tuple[Array, Array]:
+        """For each warp, a tile of a panel. The swizzle makes these reads free of conflicts."""
+        evaluator, count = self.evaluator, TILE * TILE // WARP
+        row, half = np.divmod(self.threads.lane % WARP, TILE // count)
+        offset = evaluator.index(first.indices[0], mask) + skip + row * PANEL + half * count
+        counts, evaluator.counts = evaluator.counts, None
+        values = evaluator.read(first.buffer, offset, mask, count)
+        origins = np.zeros(self.warps, np.int32)
+        if evaluator.undefined is not None:
+            origins = evaluator.undefined.reshape(-1, self.warps, WARP).max(axis=(0, 2))
+        evaluator.counts, evaluator.undefined = counts, None
+        return values.T.reshape(self.warps, TILE, TILE).astype(np.float32), origins
+
+    def _multiply_as_group(self, step: nodes.GroupMultiply, warps: Array, mask: Mask) -> None:
+        own_rows = self.threads.thread // WARP % GROUP_WARPS * TILE * PANEL
+        left, left_origin = self._shared_tile(step.left, own_rows, mask)
+        for column in range(0, step.width, TILE):
+            skip = column // PANEL * step.stride + column % PANEL
+            skip = column * PANEL if step.right_is_column_major else skip
+            right, right_origin = self._shared_tile(step.right, skip, mask)
+            right = right.swapaxes(1, 2) if step.right_is_column_major else right
+            tile = Load(step.total.buffer, (step.total.indices[0] + column // TILE,))
+            total, origin = self._read(tile, warps)
+            origin = np.max([origin, left_origin[warps], right_origin[warps]], axis=0)
+            self._write(tile, warps, total + np.einsum("wik,wkj->wij", left, right)[warps], origin)
 
     def _move(self, step: nodes.FragmentMove, warps: Array, mask: Mask) -> None:
         """Lanes take 16 bytes each, going down the rows first, as the hardware's loads do."""

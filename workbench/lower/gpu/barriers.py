@@ -21,6 +21,7 @@ from workbench.lower.gpu.nodes import (
     Copy,
     FragmentMove,
     Geometry,
+    GroupPhase,
     Leaf,
     Serial,
     Shuffle,
@@ -120,7 +121,7 @@ class BarrierPlacer:
 
 def _peeled(step: Step) -> tuple[Guards, Body]:
     """The guards that all of a step is under, and the step without them."""
-    if isinstance(step, Barrier | Commit | Await | Shuffle):
+    if isinstance(step, Barrier | Commit | Await | Shuffle | GroupPhase):
         return (), (step,)
     if isinstance(step, When):
         return step.guards, gather_guards(step.body)

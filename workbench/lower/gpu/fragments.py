@@ -25,7 +25,7 @@ from workbench.lower.storage import Layout
 ROW_ALIGNMENT = 16
 
 
-def _uncast(value: Expr) -> Expr:
+def uncast(value: Expr) -> Expr:
     return value.args[0] if isinstance(value, Call) and value.op == "cast" else value
 
 
@@ -47,12 +47,12 @@ class TileNest:
             f"filled, loaded, multiplied and stored, in whole tiles of {TILE} × {TILE}"
         )
 
-    def _indices(self, load: Load) -> list[Index]:
+    def indices(self, load: Load) -> list[Index]:
         return [index.substitute(self.block.binding_of) for index in load.indices]
 
-    def _fragment(self, load: Load) -> tuple[Load, Var, Var]:
+    def fragment(self, load: Load) -> tuple[Load, Var, Var]:
         """The tile that a load stands for, and the loops along its rows and columns."""
-        layout, indices = self.layouts[load.buffer], self._indices(load)
+        layout, indices = self.layouts[load.buffer], self.indices(load)
         first = [index.substitute(self.origin) for index in indices]
         moves = [index - start for index, start in zip(indices, first, strict=True)]
         row, column = ((move - move.constant).as_var for move in moves[-2:])
@@ -79,7 +79,7 @@ class TileNest:
             return self._move(block.value)._replace(guards=guards)
         if block.buffer.scope != ACCUMULATOR or block.value.variables or block.loads:
             self.refuse("it computes with single elements")
-        return FragmentFill(self._fragment(block.target)[0], block.value, guards)
+        return FragmentFill(self.fragment(block.target)[0], block.value, guards)
 
     def _move(self, source: Load) -> FragmentMove:
         is_store = is_fragment(source.buffer)
@@ -89,8 +89,8 @@ class TileNest:
             self.refuse("only shared and global memory can be loaded, and only totals stored")
         if held.dtype not in [pair[held.buffer.scope == ACCUMULATOR] for pair in TYPE_PAIRS]:
             self.refuse(f"{held.buffer.scope} cannot hold {held.dtype}")
-        fragment, row, column = self._fragment(held)
-        address = layout.address(self._indices(kept))
+        fragment, row, column = self.fragment(held)
+        address = layout.address(self.indices(kept))
         stride, first = address.stride(row), address.substitute(self.origin)
         if not address.is_affine or address.stride(column) != 1 or not stride or stride < TILE:
             self.refuse(f"the rows of its tile are not rows of {kept.buffer.name}")
@@ -103,15 +103,15 @@ class TileNest:
         assert self.block.accumulation is not None
         op, product = self.block.accumulation
         factors = product.args if isinstance(product, Call) and product.op == "mul" else ()
-        operands = {x.buffer.scope: x for x in map(_uncast, factors) if isinstance(x, Load)}
+        operands = {x.buffer.scope: x for x in map(uncast, factors) if isinstance(x, Load)}
         if op != "add" or set(operands) != {LEFT, RIGHT} or self.block.buffer.scope != ACCUMULATOR:
             self.refuse(f"it does not add the product of a {LEFT} and a {RIGHT} to a total")
         types = {(operand.dtype, product.dtype) for operand in operands.values()}
         if len(types) > 1 or not types <= set(TYPE_PAIRS):
             self.refuse("tensor cores multiply only f16 into f16 or f32, and i8 into i32")
-        total, row, column = self._fragment(self.block.target)
-        left, *left_loops = self._fragment(operands[LEFT])
-        right, *right_loops = self._fragment(operands[RIGHT])
+        total, row, column = self.fragment(self.block.target)
+        left, *left_loops = self.fragment(operands[LEFT])
+        right, *right_loops = self.fragment(operands[RIGHT])
         (depth,) = set(self.loops) - {row, column}
         if set(left_loops) != {row, depth} or set(right_loops) != {depth, column}:
             self.refuse("its indices are not those of a matrix product")

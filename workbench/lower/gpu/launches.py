@@ -33,9 +33,10 @@ from workbench.lower.gpu.nodes import (
 )
 from workbench.lower.gpu.prefetching import prefetch, slot_size
 from workbench.lower.gpu.reductions import all_reduce, identity
-from workbench.lower.gpu.stages import Stage, tile_depth, uses_fragments
+from workbench.lower.gpu.stages import Stage, is_group_product, tile_depth, uses_fragments
 from workbench.lower.gpu.storage import StageStorage
 from workbench.lower.gpu.vectors import substituted, vectorize
+from workbench.lower.gpu.warpgroups import GroupNest, bracketed
 from workbench.lower.nodes import Store
 from workbench.lower.storage import Layout, layout_of
 
@@ -99,7 +100,9 @@ class LaunchBuilder:
         watched = {x for x in written if not is_private(x)} - self._prefetched
         if not stage.has_outermost_grid():
             self._check_blocks(body, {each for each in watched if each.scope == "global"})
-        body = gather_guards(BarrierPlacer(stage.geometry, watched, stage.counters)(body))
+        body = gather_guards(
+            bracketed(BarrierPlacer(stage.geometry, watched, stage.counters)(body))
+        )
         while body and isinstance(body[-1], Barrier):
             body = body[:-1]
         used = dict.fromkeys(
@@ -141,7 +144,10 @@ class LaunchBuilder:
         if block is not None and uses_fragments(block) and len(loops) <= tile_depth(block):
             if self.stage.combining(self._originals[block.id]):
                 self.stage.refuse(f"warps cannot combine their fragments of {block.buffer.name}")
-            return [TileNest(self.stage, block, [x.var for x in loops], self.layouts).step()]
+            if is_group_product(block) and capability(self.arch) != 90:
+                self.stage.refuse(f"{block.name} multiplies from shared memory, which needs sm_90")
+            kind = GroupNest if is_group_product(block) else TileNest
+            return [kind(self.stage, block, [x.var for x in loops], self.layouts).step()]
         if isinstance(statement, Block):
             if axes := self.stage.combining(self._originals[statement.id]):
                 return self._combined(statement, axes, outer)

@@ -16,6 +16,9 @@ from workbench.ir.index import Var
 from workbench.lower.nodes import Check, Store
 
 WARP = 32
+#: The warps that take a `GroupMultiply` together, and the columns in a panel of its operands.
+GROUP_WARPS = 4
+PANEL = 64
 
 
 class Serial(NamedTuple):
@@ -102,8 +105,30 @@ class FragmentMultiply(NamedTuple):
     guards: Guards = ()
 
 
-Guarded: TypeAlias = Store | Copy | FragmentFill | FragmentMove | FragmentMultiply
-Leaf: TypeAlias = Guarded | Barrier | Commit | Await | Shuffle
+class GroupMultiply(NamedTuple):
+    """Warp y adds the product of its 16 rows, from `left` on, and `right` to a row of tiles.
+
+    The operands lie in shared memory, in panels. Those of `right` are `stride` elements apart.
+    """
+
+    total: Load
+    left: Load
+    right: Load
+    width: int
+    stride: int
+    right_is_column_major: bool
+    guards: Guards = ()
+
+
+class GroupPhase(NamedTuple):
+    """Group products run in the background between "begin" and "await", with no barrier there."""
+
+    phase: str
+
+
+TileStep: TypeAlias = FragmentFill | FragmentMove | FragmentMultiply | GroupMultiply
+Guarded: TypeAlias = Store | Copy | TileStep
+Leaf: TypeAlias = Guarded | Barrier | Commit | Await | Shuffle | GroupPhase
 Step: TypeAlias = Leaf | Serial | When
 Body: TypeAlias = tuple[Step, ...]
 
@@ -152,7 +177,14 @@ class Launch(NamedTuple):
     def shared_offsets(self) -> dict[Buffer, int]:
         """Where each shared buffer starts, in bytes."""
         shared = [each for each in self.allocations if each.scope == "shared"]
+        shared.sort(key=self.swizzled.__contains__, reverse=True)  # These need most alignment.
         return {each: sum(map(_padded_bytes, shared[:n])) for n, each in enumerate(shared)}
+
+    @property
+    def swizzled(self) -> frozenset[Buffer]:
+        """The operands of group products. Swizzling is left to code generation."""
+        products = [leaf for leaf in leaves(self.body) if isinstance(leaf, GroupMultiply)]
+        return frozenset(load.buffer for each in products for load in (each.left, each.right))
 
     @property
     def shared_bytes(self) -> int:
@@ -252,7 +284,7 @@ def writes(leaf: Leaf) -> tuple[Load, ...]:
         return (leaf.memory if leaf.is_store else leaf.fragment,)
     if isinstance(leaf, FragmentFill):
         return (leaf.fragment,)
-    return (leaf.total,) if isinstance(leaf, FragmentMultiply) else ()
+    return (leaf.total,) if isinstance(leaf, FragmentMultiply | GroupMultiply) else ()
 
 
 def reads(leaf: Leaf) -> tuple[Load, ...]:
@@ -265,4 +297,8 @@ def reads(leaf: Leaf) -> tuple[Load, ...]:
         return (leaf.fragment if leaf.is_store else leaf.memory,)
     if isinstance(leaf, FragmentFill):
         return loads(leaf.value)
-    return (leaf.total, leaf.left, leaf.right) if isinstance(leaf, FragmentMultiply) else ()
+    return (
+        (leaf.total, leaf.left, leaf.right)
+        if isinstance(leaf, FragmentMultiply | GroupMultiply)
+        else ()
+    )

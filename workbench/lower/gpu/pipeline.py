@@ -72,4 +72,6 @@ def lower_for_gpu(kernel: Kernel, arch: str) -> Program:
     steps = tuple(lowered(kernel.body, ()))
     params = tuple(layouts[param].flat for param in kernel.params)
     scratch = tuple(x for each in kernel.temporaries if (x := layouts[each].flat).scope == "global")
-    return Program(kernel.name, arch, params, scratch, steps, tuple(flattener.checks), shapes)
+    program = Program(kernel.name, arch, params, scratch, steps, tuple(flattener.checks), shapes)
+    has_groups = any(launch.swizzled for launch in program.launches)
+    return program._replace(arch="sm_90a") if has_groups else program

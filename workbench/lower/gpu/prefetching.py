@@ -27,6 +27,7 @@ from workbench.lower.gpu.nodes import (
     Commit,
     Copy,
     FragmentMove,
+    GroupMultiply,
     Leaf,
     Serial,
     Step,
@@ -57,6 +58,8 @@ def _moved(body: Sequence[Step], change: Callable[[Load], Load]) -> Body:
             return [leaf._replace(target=change(leaf.target), source=change(leaf.source))]
         if isinstance(leaf, FragmentMove):
             return [leaf._replace(memory=change(leaf.memory))]
+        if isinstance(leaf, GroupMultiply):
+            return [leaf._replace(left=change(leaf.left), right=change(leaf.right))]
         return [leaf]
 
     return map_leaves(body, on_leaf)

@@ -65,6 +65,10 @@ def _line(step: nodes.Leaf) -> str:
             return f"fill_tile({operands}, {expr_text(step.value)})"
         case nodes.FragmentMove():
             return f"{'store' if step.is_store else 'load'}_tile({operands}, stride={step.stride})"
+        case nodes.GroupPhase():
+            return f"{step.phase}_products()"
+        case nodes.GroupMultiply():
+            return f"multiply_as_group({operands}, width={step.width})"
         case nodes.FragmentMultiply():
             return f"multiply_tiles({operands})"
     return "commit_copies()"

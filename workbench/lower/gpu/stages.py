@@ -39,6 +39,12 @@ def uses_fragments(block: Block) -> bool:
     return any(map(is_fragment, (block.buffer, *block.reads)))
 
 
+def is_group_product(block: Block) -> bool:
+    """Whether a block adds to fragments straight from shared memory."""
+    scopes = {each.scope.removesuffix(".dyn") for each in block.reads if each != block.buffer}
+    return is_fragment(block.buffer) and block.accumulation is not None and scopes == {"shared"}
+
+
 def tile_depth(block: Block) -> int:
     """How many loops around a block make one tensor-core instruction."""
     return (3 if block.accumulation else 2) if uses_fragments(block) else 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.analysis.accesses import Access, accesses, uses, writers
+from workbench.analysis.accesses import Access, accesses, readers, uses, writers
 from workbench.analysis.lifetimes import home
 from workbench.analysis.regions import Span, bounding_box
 from workbench.analysis.tensor_cores import TILE
@@ -15,8 +15,8 @@ from workbench.ir.guards import proves, within
 from workbench.ir.index import ZERO, Index, Var
 from workbench.ir.program import Block, Loop
 from workbench.lower.gpu.conflicts import Touch, may_cross
-from workbench.lower.gpu.nodes import is_fragment
-from workbench.lower.gpu.stages import Stage, uses_fragments
+from workbench.lower.gpu.nodes import PANEL, is_fragment
+from workbench.lower.gpu.stages import Stage, is_group_product, uses_fragments
 from workbench.lower.storage import Layout, layout_of
 
 #: A temporary of no chosen scope is kept close to its threads if it is no larger than these.
@@ -43,6 +43,23 @@ class TileLayout(Copies):
         offsets = [index - start for index, start in zip(indices, self.starts, strict=True)]
         offsets[-2:] = [offset // TILE for offset in offsets[-2:]]
         return Index.sum(zip(offsets, self.strides, strict=True)) + self.offset
+
+
+class PanelLayout(Copies):
+    """Its last axis is cut into panels, and the last stride is the one between those."""
+
+    def address(self, indices: Sequence[Index]) -> Index:
+        *offsets, column = (a - b for a, b in zip(indices, self.starts, strict=True))
+        parts = zip([*offsets, column // PANEL], self.strides, strict=True)
+        return Index.sum(parts) + column % PANEL + self.offset
+
+
+def _in_panels(buffer: Buffer, box: Sequence[Span]) -> Layout:
+    *outer, rows, columns = (span.extent for span in box)
+    shape = (*outer, -(-columns // PANEL), -(-rows // TILE) * TILE, PANEL)
+    plain = layout_of(Buffer(buffer.name, shape, buffer.dtype))
+    *strides, panel, row, _ = plain.strides
+    return Layout(plain.flat, tuple(span.start for span in box), (*strides, row, panel))
 
 
 def is_own(stage: Stage, buffer: Buffer) -> bool:
@@ -149,6 +166,13 @@ class StageStorage:
         plain = layout_of(replace(buffer, alignments=()) if is_fragment(buffer) else buffer, box)
         sizes = (plain.flat.size, *plain.strides)
         shape = tuple(-(-outer // inner) for outer, inner in zip(sizes, sizes[1:], strict=False))
+        if scope == "shared" and any(map(is_group_product, readers(self.kernel, buffer))):
+            if len(box) < 2 or any(
+                uses_fragments(x) and not is_group_product(x) for x, _ in self._accesses(buffer)
+            ):
+                self.stage.refuse(f"{buffer.name} must be a matrix that only warp groups multiply")
+            plain, kind = _in_panels(buffer, box), PanelLayout
+            shape = (plain.flat.size // PANEL, PANEL)
         offset, size = ZERO, plain.flat.size
         for loop in reversed(loops):
             variable = self._variable(loop)

@@ -215,8 +215,8 @@ def bind_grid(sch: Schedule, loops: Sequence[Handle]) -> None:
     """Bind the loops over batches and tiles to blocks, the last one to x."""
     if any(sch.get(loop).extent > MAX_BLOCKS[1] for loop in loops[:-1]):
         loops = [fused(sch, loops)]
-    sch.bind(loops[-1], "blockIdx.x")
-    bind_all(sch, loops[-2::-1], BLOCK_AXES[1 : len(loops)])
+    for loop, axis in zip(reversed(loops), BLOCK_AXES, strict=False):
+        sch.bind(loop, axis)
 
 
 def last_loops(sch: Schedule, name: str | Handle, count: int) -> list[Handle]:

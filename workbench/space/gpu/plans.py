@@ -23,6 +23,7 @@ from workbench.space.gpu.part import Part, fused
 from workbench.space.gpu.rows import rows_from
 from workbench.space.gpu.tensor_cores import ALL_GROUPS, IntrinsicGroup, TensorCores
 from workbench.space.gpu.tiling import Tiling
+from workbench.space.gpu.warpgroups import WarpGroups, suits_warp_groups
 from workbench.space.sketch import Decisions, Sketch
 from workbench.target import Target
 
@@ -104,6 +105,8 @@ def _options(
         has_epilogue = bool(readers(kernel, product.block.buffer))
         matching = [group for group in groups if group.matches(product, arch)]
         options = [[TensorCores(product, group, arch, has_epilogue)] for group in matching]
+        wide = [group for group in matching if suits_warp_groups(product, group, arch)]
+        options += [[WarpGroups(product, group, arch, has_epilogue)] for group in wide]
         if options:
             return sorted(options, key=_least_cost)
         options = [[Tiling(product, arch)]]

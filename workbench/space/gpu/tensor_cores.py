@@ -104,14 +104,14 @@ ALL_GROUPS = tuple(
 )
 
 
-def _into_tiles(sch: Schedule, block: str | Handle) -> list[Handle]:
+def into_tiles(sch: Schedule, block: str | Handle) -> list[Handle]:
     """Split the last two loops of a block: tiles down, tiles across, and then a tile's rows."""
     down, across = (sch.split(loop, [None, TILE]) for loop in last_loops(sch, block, 2))
     sch.reorder(across[0], down[1])
     return [down[0], across[0], down[1]]
 
 
-def _unroll(sch: Schedule, *loops: Handle) -> None:
+def unroll(sch: Schedule, *loops: Handle) -> None:
     for loop in loops:
         if sch.get(loop).extent > 1:
             sch.unroll(loop)
@@ -138,7 +138,7 @@ class TensorCores(Part):
             "padded_rows": (1, 0),
         }
 
-    def _tile(self, decisions: Decisions) -> tuple[int, int, int]:
+    def tile(self, decisions: Decisions) -> tuple[int, int, int]:
         m, n = (TILE * math.prod(numbers(decisions, f"{x}_warps", f"{x}_tiles")) for x in "mn")
         return m, n, TILE * int(decisions["k_tiles"])
 
@@ -150,7 +150,7 @@ class TensorCores(Part):
         return first
 
     def features(self, decisions: Decisions) -> Mapping[str, float]:
-        product, (m, n, depth) = self.product, self._tile(decisions)
+        product, (m, n, depth) = self.product, self.tile(decisions)
         warps = math.prod(numbers(decisions, "m_warps", "n_warps"))
         tiles = [
             math.ceil(product.size(x) / size) for x, size in zip("mnk", (m, n, depth), strict=True)
@@ -167,7 +167,7 @@ class TensorCores(Part):
         }
 
     def cost(self, decisions: Decisions) -> float:
-        product, group, (m, n, depth) = self.product, self.group, self._tile(decisions)
+        product, group, (m, n, depth) = self.product, self.group, self.tile(decisions)
         blocks, warps, steps, fetched, shared = map(int, self.features(decisions).values())
         down, across, deep, stages, is_padded = numbers(
             decisions, "m_tiles", "n_tiles", "k_tiles", "stages", "padded_rows"
@@ -177,32 +177,40 @@ class TensorCores(Part):
         size = group.in_dtype.bytes
         multiplying = warps * deep * down * across * 2 * size
         reading = warps * deep * (down + across) * 2 * size * (1 if is_padded else 4)
+        fetching = self.fetching(m, n, depth)
+        busy = steps * (max(multiplying, fetched / 48) + (reading + fetching) / 2 + 20) + m * n / 8
+        waiting = 800 + steps * (600 / stages**1.5 + 10 * stages)
+        registers = 40 + down * across * 2 * group.out_dtype.bytes + (down + across) * 4 * size
+        cycles = launch_cycles(blocks, warps * WARP, registers, shared, self.arch, busy, waiting)
+        return cycles + self.storing(blocks, m, n)
+
+    def fetching(self, m: int, n: int, depth: int) -> float:
+        """About how many instructions of a warp one step's fetch takes."""
+        product, group = self.product, self.group
         is_turned = not product.left.is_along_depth, group.trans_b != product.right.is_along_depth
-        fetching = sum(
+        return sum(
             extent * depth / WARP * (2 / operand.lanes + 2 * turned)
             for extent, operand, turned in zip(
                 (m, n), (product.left, product.right), is_turned, strict=True
             )
         )
-        busy = steps * (max(multiplying, fetched / 48) + (reading + fetching) / 2 + 20) + m * n / 8
-        waiting = 800 + steps * (600 / stages**1.5 + 10 * stages)
-        registers = 40 + down * across * 2 * group.out_dtype.bytes + (down + across) * 4 * size
-        cycles = launch_cycles(blocks, warps * WARP, registers, shared, self.arch, busy, waiting)
-        if group.store_scope != "global":
-            return cycles + 100
+
+    def storing(self, blocks: int, m: int, n: int) -> float:
+        """A store to global memory leaves any epilogue or unpadding to another launch."""
+        product = self.product
+        if self.group.store_scope != "global":
+            return 100
         is_exact = product.is_plain and product.size("m") % m == product.size("n") % n == 0
-        moved = 2 * blocks * m * n * group.out_dtype.bytes
+        moved = 2 * blocks * m * n * self.group.out_dtype.bytes
         is_final = is_exact and not self.has_epilogue
-        return cycles if is_final else cycles + LAUNCH_CYCLES + memory_cycles(moved, moved)
+        return 0 if is_final else LAUNCH_CYCLES + memory_cycles(moved, moved)
 
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
         product, group, name = self.product, self.group, self.product.block.name
         layouts = "mk", "nk" if group.trans_b else "kn"
         is_shared = group.store_scope != "global"
         # The staging tile gets its scope last, so that each warp's own part is placed.
-        staged = stage(
-            sch, product, self._tile(decisions), layouts, "global" if is_shared else None
-        )
+        staged = stage(sch, product, self.tile(decisions), layouts, "global" if is_shared else None)
         store = sch.cache_write(name, 0, wmma.ACCUMULATOR)
         *batch, m, n, k = sch.get_loops(name)
         rows, columns = (
@@ -213,19 +221,14 @@ class TensorCores(Part):
         grid, warps, tiles, inner = zip(rows, columns, strict=True)
         sch.reorder(*grid, *warps, steps, deep, *tiles, *inner, within)
 
-        sch.reverse_compute_at(store, warps[1], preserve_unit_loops=True)
-        stored = _into_tiles(sch, store)
-        if is_shared:
-            assert staged.result is not None
-            self._write_back(sch, staged.result, store, stored[1])
-        nests = [(stored, group.store)]
+        nests = [(self.place_store(sch, store, warps[1], staged.result), group.store)]
         for copy, scope, intrinsic in (
             (staged.left, wmma.LEFT, group.load_a),
             (staged.right, wmma.RIGHT, group.load_b),
         ):
             load = sch.cache_read(name, block_of(sch, copy).buffer.name, scope)
             sch.compute_at(load, deep, preserve_unit_loops=True)
-            nests.append((_into_tiles(sch, load), intrinsic))
+            nests.append((into_tiles(sch, load), intrinsic))
 
         bind_grid(sch, [*batch, *grid])
         bind_all(sch, warps, ["threadIdx.z", "threadIdx.y"])
@@ -244,16 +247,22 @@ class TensorCores(Part):
 
         init = sch.decompose_reduction(name, steps)
         nests += [(last_loops(sch, init, 4)[:3], group.init), ([*tiles, inner[0]], group.compute)]
-        _unroll(sch, deep)
+        unroll(sch, deep)
         for (down, across, tile), intrinsic in nests:
-            _unroll(sch, down, across)
+            unroll(sch, down, across)
             sch.tensorize(tile, intrinsic)
 
-    def _write_back(self, sch: Schedule, result: str, store: Handle, at: Handle) -> None:
-        """Each warp passes its tiles through shared memory, one at a time, to the epilogue."""
-        sch.reverse_compute_at(result, at, preserve_unit_loops=True)
-        sch.set_scope(store, 0, self.group.store_scope)
-        lanes = min(MAX_BYTES // self.group.out_dtype.bytes, 8)
-        _, lane, vector = sch.split(sch.fuse(*last_loops(sch, result, 2)), [None, WARP, lanes])
-        sch.bind(lane, "threadIdx.x")
-        sch.vectorize(vector)
+    def place_store(
+        self, sch: Schedule, store: Handle, warp: Handle, result: str | None
+    ) -> list[Handle]:
+        """Have each warp store its tiles, one at a time if that is through shared memory."""
+        sch.reverse_compute_at(store, warp, preserve_unit_loops=True)
+        stored = into_tiles(sch, store)
+        if result and self.group.store_scope != "global":
+            sch.reverse_compute_at(result, stored[1], preserve_unit_loops=True)
+            sch.set_scope(store, 0, self.group.store_scope)
+            lanes = min(MAX_BYTES // self.group.out_dtype.bytes, 8)
+            _, lane, vector = sch.split(sch.fuse(*last_loops(sch, result, 2)), [None, WARP, lanes])
+            sch.bind(lane, "threadIdx.x")
+            sch.vectorize(vector)
+        return stored

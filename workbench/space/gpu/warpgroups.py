@@ -1,0 +1,98 @@
+"""Tiling a large f16 product for sm_90, whose tensor cores read shared memory themselves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from workbench.analysis import tensor_cores as wmma
+from workbench.analysis.tensor_cores import GROUP_WIDTHS, TILE
+from workbench.ir.dtypes import f16, f32
+from workbench.lower.gpu.limits import capability
+from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP
+from workbench.schedule.schedule import Schedule
+from workbench.space.gpu.matrices import Product, bind_grid, fetch, stage
+from workbench.space.gpu.part import bind_all, numbers
+from workbench.space.gpu.tensor_cores import IntrinsicGroup, TensorCores, into_tiles, unroll
+from workbench.space.gpu.tiling import launch_cycles
+from workbench.space.sketch import Decisions
+
+#: Smaller products have too few tiles of this size to be worth it.
+MIN_EXTENT = 256
+
+
+def suits_warp_groups(product: Product, group: IntrinsicGroup, arch: str) -> bool:
+    return (
+        capability(arch) == 90
+        and (group.in_dtype, group.out_dtype) == (f16, f32)
+        and group.trans_b == product.right.is_along_depth
+        and min(map(product.size, "mnk")) >= MIN_EXTENT
+    )
+
+
+class WarpGroups(TensorCores):
+    """It keeps the group's init and store. One instruction does the loads and the product."""
+
+    def __init__(
+        self, product: Product, group: IntrinsicGroup, arch: str, has_epilogue: bool
+    ) -> None:
+        super().__init__(product, group, arch, has_epilogue)
+        self.name = f"warp groups ({group})"
+        self.knobs = {"groups": (1, 2), "width": GROUP_WIDTHS, "stages": (2, 3, 4)}
+
+    def start(self) -> Decisions:
+        return {"groups": 2, "width": 128, "stages": 3}
+
+    def tile(self, decisions: Decisions) -> tuple[int, int, int]:
+        return int(decisions["groups"]) * GROUP_WARPS * TILE, int(decisions["width"]), PANEL
+
+    def features(self, decisions: Decisions) -> Mapping[str, float]:
+        m, n, depth = self.tile(decisions)
+        tiles = [
+            math.ceil(self.product.size(x) / size)
+            for x, size in zip("mnk", (m, n, depth), strict=True)
+        ]
+        fetched, warps = depth * (m + n) * f16.bytes, m // TILE
+        staging = (self.group.store_scope != "global") * warps * TILE * TILE * f32.bytes
+        return {
+            "blocks": self.product.size("b") * tiles[0] * tiles[1],
+            "warps": warps,
+            "steps": tiles[2],
+            "fetched": fetched,
+            "shared": fetched * int(decisions["stages"]) + staging,
+        }
+
+    def cost(self, decisions: Decisions) -> float:
+        m, n, depth = self.tile(decisions)
+        blocks, warps, steps, fetched, shared = map(int, self.features(decisions).values())
+        step = max(m * n * depth / 2048, fetched / 40) + self.fetching(m, n, depth) / 8
+        waiting = 800 + steps * 600 / int(decisions["stages"]) ** 1.5
+        busy = steps * step + m * n / 8
+        cycles = launch_cycles(blocks, warps * WARP, 56 + n // 2, shared, self.arch, busy, waiting)
+        return cycles + self.storing(blocks, m, n)
+
+    def apply(self, sch: Schedule, decisions: Decisions) -> None:
+        product, group, name = self.product, self.group, self.product.block.name
+        groups, width, stages = numbers(decisions, "groups", "width", "stages")
+        layouts = "mk", "nk" if group.trans_b else "kn"
+        scope = None if group.store_scope == "global" else "global"
+        staged = stage(sch, product, self.tile(decisions), layouts, scope)
+        store = sch.cache_write(name, 0, wmma.ACCUMULATOR)
+        *batch, m, n, k = sch.get_loops(name)
+        down, *warps, rows = sch.split(m, [None, groups, GROUP_WARPS, TILE])
+        across, columns = sch.split(n, [None, width])
+        steps, deep, within = sch.split(k, [None, PANEL // TILE, TILE])
+        sch.reorder(down, across, *warps, steps, deep, rows, columns, within)
+        stored = self.place_store(sch, store, warps[1], staged.result)
+
+        bind_grid(sch, [*batch, down, across])
+        bind_all(sch, warps, ["threadIdx.z", "threadIdx.y"])
+        sizes = {"threadIdx.z": groups, "threadIdx.y": GROUP_WARPS, "threadIdx.x": WARP}
+        fetch(sch, staged.left, steps, layouts[0], product.left, sizes, stages)
+        fetch(sch, staged.right, steps, layouts[1], product.right, sizes, stages)
+
+        filled = into_tiles(sch, sch.decompose_reduction(name, steps))
+        unroll(sch, deep, *filled[:2], *stored[:2])
+        sch.tensorize(filled[2], group.init)
+        sch.tensorize(stored[2], group.store)
+        sch.tensorize(rows, wmma.group_multiply_name(width, group.trans_b))
