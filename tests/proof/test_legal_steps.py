@@ -226,6 +226,11 @@ def picks(idx: i32[8], A: f32[9], D: f32[4]):
         sch.compute_at("S", "d_0")
 
 
+def test_partial_histograms_join_over_a_layout_with_gaps():
+    steps = "transform_layout('H', 'H', lambda b: (2 * b + 2,)); rfactor('i', 0)"
+    accepted(HISTOGRAM, steps)
+
+
 def test_a_kernel_that_a_module_holds_twice_changes_once():
     shared = wb.parse(chain(10))
     sch = wb.Schedule(wb.Module({"a": shared, "b": shared}))

@@ -121,6 +121,11 @@ def _is_copy(block: Block) -> bool:
     return block.init is None and block.loads == (block.value,)
 
 
+def _joins_partial_results(block: Block, name: str) -> bool:
+    """Whether it is the second step that `rfactor` makes, which runs over a whole box."""
+    return block.buffer.name == name and any(x.name.startswith(f"{name}_rf") for x in block.reads)
+
+
 def _unwritten(kernel: Kernel) -> Iterator[Violation]:
     for buffer in kernel.temporaries:
         all_uses = uses(kernel)[buffer]
@@ -133,6 +138,7 @@ def _unwritten(kernel: Kernel) -> Iterator[Violation]:
                 # Placed stages and caches round their regions up, and may carry unused elements.
                 or not _is_as_written(kernel, use.block)
                 or (_is_copy(use.block) and use.block.buffer.name.startswith(f"{buffer.name}_"))
+                or _joins_partial_results(use.block, buffer.name)
             ):
                 continue
             try:
