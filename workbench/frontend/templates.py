@@ -143,15 +143,15 @@ class Template:
         arrays += tuple(named[name] for name in names[len(arrays) :])
         arrays = tuple(
             array
-            if type(array) is np.ndarray
+            if type(array) is np.ndarray or isinstance(array, int | float)
             else borrowed(array, f"Argument {name} of {self.name}")
             for name, array in zip(names, arrays, strict=True)
         )
         for name, array in zip(names, arrays, strict=True):
-            if not hasattr(array, "shape"):
+            if not hasattr(array, "shape") and not isinstance(array, int | float):
                 kind = type(array).__name__
                 raise ArgumentError(f"Argument {name} of {self.name} must be an array, not {kind}.")
-        shapes = tuple(tuple(array.shape) for array in arrays)
+        shapes = tuple(tuple(np.shape(array)) for array in arrays)
         if shapes not in self._by_shapes:
             self._by_shapes[shapes] = self.specialize(**self._infer(params, shapes))
         self._by_shapes[shapes](*arrays)

@@ -132,7 +132,7 @@ def unary(op: str, value: Value) -> Value:
 
 
 def _power(base: Value, exponent: Value) -> Value | None:
-    """Small whole powers are products, and a power of one half is a square root."""
+    """Small powers that are whole or half are products, square roots and reciprocals."""
     if not (exponent.weak and isinstance(exponent.expr, Const)):
         return None
     power = exponent.expr.value
@@ -146,6 +146,12 @@ def _power(base: Value, exponent: Value) -> Value | None:
         return None
     if base.dtype.is_float and size(base.expr) > REPEATABLE_SIZE:
         return None
+    if base.dtype.is_float and 2 * power in range(-8, 0):
+        magnitude = _power(base, number(-power))
+        return magnitude and binary("div", number(1.0), magnitude)
+    if base.dtype.is_float and power in (1.5, 2.5, 3.5):
+        whole = _power(base, number(power - 0.5))
+        return whole and binary("mul", whole, unary("sqrt", base))
     if power not in range(5 if base.dtype.is_float else 9):
         return None
     result = base if power else Value(const(1, base.dtype), base.weak)

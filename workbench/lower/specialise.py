@@ -190,6 +190,8 @@ class _Specialiser:
                 exact = context.given([whole - partial, partial - whole], 2)
                 return _branch((whole,), then, self.versioned(others, size, exact, make))
         guards = tuple(edge.whole for edge in edges)
+        if any(low > high for low, high in map(context.given(guards).facts.bounds, guards)):
+            return make(context)  # They are the two sides of `!=`, and never hold together.
         failed = [-guards[0] - 1] if len(guards) == 1 else []
         return _branch(guards, make(context.given(guards, 2)), make(context.given(failed, 2)))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.analysis.accesses import uses
-from workbench.analysis.lifetimes import home
+from workbench.analysis.lifetimes import home, is_self_contained
 from workbench.analysis.regions import Span, bounding_box
 from workbench.ir.expr import Buffer
 from workbench.ir.index import Index, Var
@@ -55,6 +55,22 @@ def shrunk_layout(kernel: Kernel, buffer: Buffer, standing: Sequence[Var]) -> La
     return layout_of(buffer, bounding_box([use.access for use in uses(kernel)[buffer]], standing))
 
 
+def _standing(kernel: Kernel, buffer: Buffer) -> list[Var]:
+    """The loops of which the buffer holds one iteration at a time.
+
+    Beyond its home, those are the loops inside a vector loop that no value crosses: all lanes go
+    through them in step, and each lane keeps its own elements.
+    """
+    outer, group = home(kernel, buffer), uses(kernel)[buffer]
+    shared = group[0].site.loops[: group[0].site.shared_depth(group[-1].site)]
+    inner = shared[len(outer) :]
+    if not inner or inner[0].kind is not LoopKind.VECTORIZED:
+        inner = ()
+    while inner[1:] and not is_self_contained(group, len(outer) + len(inner)):
+        inner = inner[:-1]
+    return [loop.var for loop in (*outer, *inner[1:])]
+
+
 class Storage(NamedTuple):
     layouts: dict[Buffer, Layout]
     allocations: list[Allocation]
@@ -68,7 +84,7 @@ def plan_storage(kernel: Kernel) -> Storage:
     used = dict.fromkeys(Place, 0)
     for buffer in kernel.temporaries:
         loops = home(kernel, buffer)
-        layout = layouts[buffer] = shrunk_layout(kernel, buffer, [loop.var for loop in loops])
+        layout = layouts[buffer] = shrunk_layout(kernel, buffer, _standing(kernel, buffer))
         size = -(-max(layout.flat.size * buffer.dtype.bytes, 1) // ALIGNMENT) * ALIGNMENT
         is_private = any(loop.kind is LoopKind.PARALLEL for loop in loops)
         is_one_threads = is_private or all(

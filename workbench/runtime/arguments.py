@@ -51,12 +51,22 @@ def _problem(param: Buffer, array: Any, is_written: bool) -> str | None:
     return None
 
 
+def _number(param: Buffer, number: Any) -> Any:
+    """A number as an array of rank 0. A Python one takes the parameter's type, if it fits."""
+    if isinstance(number, np.generic):
+        return np.asarray(number)
+    fits = param.dtype.is_float or (
+        isinstance(number, int) and param.dtype.limits[0] <= number <= param.dtype.limits[1]
+    )
+    return np.asarray(number, param.dtype.numpy if fits else None)
+
+
 def checked_arrays(kernel: Kernel, given: Sequence[Any]) -> list[Array]:
     """The arguments as arrays that the kernel can use in place."""
     written = [param in kernel.outputs for param in kernel.params]
     arrays = [
-        np.asarray(each)
-        if isinstance(each, np.generic) and not is_written
+        _number(param, each)
+        if isinstance(each, int | float | np.generic) and not is_written
         else borrowed(each, f"Argument {param.name} of {kernel.name}")
         for param, each, is_written in zip(kernel.params, given, written, strict=True)
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in
+from workbench.ir.program import Block, Kernel, Loop, Statement, blocks_in, statements
 from workbench.ir.tree import all_loops, site_of
 from workbench.schedule.errors import ScheduleError
 
@@ -83,7 +83,7 @@ def unique_name(kernel: Kernel, statement: Statement) -> str:
     """The shortest name that means just this loop or block."""
     if isinstance(statement, Block):
         return statement.name
-    same = [each for each in (*all_loops(kernel), *kernel.blocks) if each.name == statement.name]
+    same = [each for each in statements(kernel.body) if each.name == statement.name]
     if len(same) == 1:
         return statement.name
     return f"{blocks_in(statement.body)[0].name}.{statement.name}"
@@ -120,8 +120,8 @@ def find(kernels: Sequence[Kernel], name: str, kinds: tuple[type, ...]) -> tuple
     known = [
         unique_name(kernel, each)
         for kernel in kernels
-        for each in (*kernel.blocks, *all_loops(kernel))
-        if isinstance(each, kinds)
+        for each in statements(kernel.body)
+        if type(each) in kinds
     ]
     where = f"{kernels[0].name} has" if len(kernels) == 1 else "the module has"
     raise ScheduleError(

@@ -27,7 +27,7 @@ def fresh_iterators(
     kernel: Kernel, wanted: Iterable[tuple[str, int]], beside: Collection[Var] = ()
 ) -> list[Var]:
     """Iterators, from names and extents, that can stand beside some others."""
-    taken = {each.name for each in (*kernel.buffers, *beside)}
+    taken = {buffer.name for buffer in kernel.buffers} | {iterator.name for iterator in beside}
     made = []
     for name, extent in wanted:
         made.append(Var(fresh_name(name, taken), extent))

@@ -16,7 +16,7 @@ from workbench.backends.llvm.horizontal import emit_horizontal
 from workbench.backends.llvm.transposes import RUN, preload_transposed
 from workbench.backends.llvm.values import ValueEmitter, padded_width
 from workbench.ir.dtypes import boolean, i64
-from workbench.ir.index import Var
+from workbench.ir.index import Index, Var
 from workbench.ir.program import LoopKind
 from workbench.lower.nodes import (
     For,
@@ -135,6 +135,7 @@ class _Body:
                 kind = vector_type(scalar_type(buffer.dtype), padded_width(buffer.size))
                 self.values.pointers[buffer] = self.code.let(f"alloca {kind}")
             elif place is Place.STACK:
+                self.values.on_stack.add(buffer)
                 size = buffer.size * buffer.dtype.bytes
                 self.values.pointers[buffer] = self.code.let(
                     f"alloca [{size} x i8], align {ALIGNMENT}"
@@ -174,8 +175,11 @@ class _Body:
             else:
                 self.values.store(each)
 
-    def nested(self, body: Sequence[Instruction]) -> None:
+    def nested(self, body: Sequence[Instruction], given: Sequence[Index] = ()) -> None:
+        facts = self.values.facts
+        self.values.facts = (*facts, *(x for x in given if x.is_affine and x.low < 0))
         self.values.scoped(lambda: self.instructions(body))
+        self.values.facts = facts
 
     def branch(self, branch: If) -> None:
         code = self.code
@@ -184,7 +188,7 @@ class _Body:
         for label, body in ((then, branch.then), (otherwise, branch.otherwise)):
             if body or label == then:
                 code.start(label)
-                self.nested(body)
+                self.nested(body, branch.guards if label == then else ())
                 code.jump(join)
         code.start(join)
 
@@ -200,7 +204,7 @@ class _Body:
         code.start(head)
         position = len(code.lines)
         self.values.variables[loop.var] = variable
-        self.nested(loop.body)
+        self.nested(loop.body, [loop.stop - 1 - Index.of(loop.var)])
         del self.values.variables[loop.var]
         code.do(f"{following} = add nsw i64 {variable}, 1")
         code.branch(code.binary("icmp ne", Value(following, i64), stop), head, done)

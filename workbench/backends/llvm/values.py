@@ -15,8 +15,10 @@ from workbench.backends.llvm.builder import (
     suffix,
 )
 from workbench.backends.llvm.dot import dot_product
+from workbench.backends.llvm.narrowing import narrowed
 from workbench.ir.dtypes import DType, boolean, i32, i64, u8
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Holds, IndexValue, Load, walk
+from workbench.ir.guards import Guards, proves
 from workbench.ir.index import Atom, Div, Index, Opaque, Var
 from workbench.lower.nodes import Store
 from workbench.target import Processor
@@ -38,6 +40,9 @@ class ValueEmitter:
         self.code = code
         self.processor = processor
         self.pointers: dict[Buffer, str] = {}
+        #: Guards that hold here, from loop bounds and branches.
+        self.facts: Guards = ()
+        self.on_stack: set[Buffer] = set()
         #: Loop variables, outermost first.
         self.variables: dict[Var, str] = {}
         #: Index arithmetic that dominates this point, and loads that no store has outdated.
@@ -154,7 +159,7 @@ class ValueEmitter:
             inner = (
                 self.narrow_index(first.index)
                 if isinstance(first, IndexValue)
-                else self.expr(first)
+                else self.expr(narrowed(first) or first)
             )
             return arithmetic.cast(self.code, inner, value.dtype)
         if value.op == "select":
@@ -253,6 +258,11 @@ class ValueEmitter:
         pointers = self.code.let(f"getelementptr {element}, ptr {self.pointers[buffer]}, {offsets}")
         return f"<{self.width} x ptr> align {buffer.dtype.bytes} {pointers}"
 
+    def is_inside(self, buffer: Buffer, index: Index) -> bool:
+        """Whether an element exists in every lane, going by the tests that enclose this point."""
+        limits = index, buffer.size - 1 - index
+        return index.is_affine and all(proves(self.facts, guard) for guard in limits)
+
     def stride(self, index: Index) -> int | None:
         """How far apart the lanes' elements are, if that is fixed and safe to rely on."""
         if self.lane is None:
@@ -285,7 +295,7 @@ class ValueEmitter:
     def read(self, buffer: Buffer, index: Index) -> Value:
         code, lane, width = self.code, self.lane, self.width
         stride = self.stride(index)
-        is_free = self.mask is None or _is_inside(buffer, index)
+        is_free = self.mask is None or self.is_inside(buffer, index)
         if stride == 0 and is_free:
             return self.read_run(buffer, index)
         assert lane is not None
@@ -348,6 +358,22 @@ class ValueEmitter:
                 value = code.select(self.mask, value, self.load(store.target))
             code.do(f"store {value}, ptr {self.pointers[buffer]}")
             return
+        if (
+            self.mask is not None
+            and buffer in self.on_stack
+            and self.is_inside(buffer, store.index)
+        ):
+            if lane is not None and store.index.stride(lane) == 1:
+                # No other thread sees it, so a blend will do, and that can stay in a register.
+                mask, self.mask = self.mask, None
+                value = code.select(mask, value, self.load(store.target))
+                self.write_value(store, value)
+                self.mask = mask
+                return
+        self.write_value(store, value)
+
+    def write_value(self, store: Store, value: Value) -> None:
+        code, lane, buffer = self.code, self.lane, store.buffer
         value = arithmetic.cast(code, value, stored_type(buffer.dtype))
         align = f"align {buffer.dtype.bytes}"
         if lane is None:
