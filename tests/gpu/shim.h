@@ -150,7 +150,7 @@ template <int order> constexpr auto wb_multiply_group_128 = multiply_group<128, 
 template <int order> constexpr auto wb_multiply_group_256 = multiply_group<256, order>;
 static void wb_publish_tiles() {}
 static void wb_begin_products() {}
-static void wb_await_products() {}
+template <int pending> void wb_await_products() {}
 
 #define wb_load_tile_shared_row load_rows
 #define wb_load_tile_global_row load_rows

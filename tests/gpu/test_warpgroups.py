@@ -13,9 +13,9 @@ from workbench.space.gpu.warpgroups import WarpGroups
 
 SM_90 = wb.Target("emulator", arch="sm_90")
 CASES = [
-    ((128, 256, 128), "k, j", "shared", (2, 256, 4)),
-    ((70, 136, 200), "j, k", "global", (1, 128, 3)),
-    ((65, 67, 69), "k, j", "shared", (1, 64, 2)),
+    ((128, 256, 320), "k, j", "shared", (2, 256, 4, 2)),
+    ((70, 136, 200), "j, k", "global", (1, 128, 3, 1)),
+    ((65, 67, 69), "k, j", "shared", (1, 64, 2, 4)),
 ]
 
 
@@ -38,6 +38,13 @@ def test_products_are_right(any_gpu, case):
 
 def test_their_reads_are_watched():
     assert hazard(grouped(*CASES[0]), nodes.Barrier, removed, target=SM_90).kind == "race"
+
+
+def test_a_slot_stays_in_use_until_its_products_are_awaited():
+    def later(phase, _):
+        return [phase._replace(pending=2)]
+
+    assert hazard(grouped(*CASES[0]), nodes.GroupPhase, later, 1, SM_90).kind == "race"
 
 
 def test_other_architectures_refuse_them():

@@ -165,8 +165,8 @@ class _Emitter:
             case nodes.Barrier(reason):
                 publish = ["wb_publish_tiles();"] if printer.swizzled else []
                 return [*publish, f"__syncthreads();  // {comment_text(reason)}"]
-            case nodes.GroupPhase(phase):
-                return [f"wb_{phase}_products();"]
+            case nodes.GroupPhase(phase, pending):
+                return [f"wb_{phase}_products{f'<{pending}>' if phase == 'await' else ''}();"]
             case nodes.Commit():
                 return ["wb_commit_copies();"]
             case nodes.Await(pending):

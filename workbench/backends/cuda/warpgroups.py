@@ -22,8 +22,9 @@ GROUPS = f"""\
 {QUALIFIER} void wb_begin_products() {{
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }}
-{QUALIFIER} void wb_await_products() {{
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+template <int pending> {QUALIFIER} void wb_await_products() {{
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;"
+               :: "n"(pending) : "memory");
 }}
 """
 

@@ -136,7 +136,8 @@ class _Batch:
             elif isinstance(step, nodes.Shuffle):
                 self._shuffle(step, mask)
             elif isinstance(step, nodes.GroupPhase):
-                continue  # No barrier lies between the phases, so they order nothing new.
+                if step.phase == "await":
+                    self.tiles.await_products(step.pending)
             elif (inner := self.evaluator.narrowed(mask, step.guards)) is None or inner.any():
                 self._guarded(step, inner)
 

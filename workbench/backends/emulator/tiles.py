@@ -8,10 +8,12 @@ from workbench.analysis.tensor_cores import TILE
 from workbench.backends.emulator.memory import DEFINED, UNWRITTEN
 from workbench.backends.emulator.threads import Array, HazardError, Mask
 from workbench.backends.emulator.values import Evaluator
-from workbench.ir.expr import Load
+from workbench.ir.expr import Buffer, Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.fragments import ROW_ALIGNMENT
 from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP, Launch, is_fragment
+
+_PER_LANE = TILE * TILE // WARP
 
 
 class Tiles:
@@ -24,6 +26,18 @@ class Tiles:
         shapes = {x: (self.warps, x.size, TILE, TILE) for x in launch.allocations if is_fragment(x)}
         self.data = {x: np.zeros(shape, x.dtype.numpy) for x, shape in shapes.items()}
         self.origin = {x: np.full(shape[:2], UNWRITTEN, np.int32) for x, shape in shapes.items()}
+        #: What each batch of group products that is still running reads. The last is open.
+        self.batches: list[list[tuple[Buffer, Array, Mask]]] = [[]]
+
+    def await_products(self, pending: int) -> None:
+        """Products may read their operands at any time until they end, so they count again now."""
+        evaluator = self.evaluator
+        counts, evaluator.counts = evaluator.counts, None
+        for batch in self.batches[:-1]:
+            for buffer, offset, mask in batch:
+                evaluator.read(buffer, offset, mask, _PER_LANE)
+        evaluator.counts, evaluator.undefined = counts, None
+        self.batches = [*self.batches[len(self.batches) - pending :], []]
 
     def _place(self, tile: Load, warps: Array) -> tuple[Array, Array]:
         number = self.evaluator.index(tile.indices[0], None)
@@ -75,10 +89,11 @@ class Tiles:
 
     def _shared_tile(self, first: Load, skip: Array | int, mask: Mask) -> tuple[Array, Array]:
         """For each warp, a tile of a panel. The swizzle makes these reads free of conflicts."""
-        evaluator, count = self.evaluator, TILE * TILE // WARP
+        evaluator, count = self.evaluator, _PER_LANE
         row, half = np.divmod(self.threads.lane % WARP, TILE // count)
         offset = evaluator.index(first.indices[0], mask) + skip + row * PANEL + half * count
         counts, evaluator.counts = evaluator.counts, None
+        self.batches[-1].append((first.buffer, offset, mask))
         values = evaluator.read(first.buffer, offset, mask, count)
         origins = np.zeros(self.warps, np.int32)
         if evaluator.undefined is not None:

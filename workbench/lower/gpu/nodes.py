@@ -121,9 +121,11 @@ class GroupMultiply(NamedTuple):
 
 
 class GroupPhase(NamedTuple):
-    """Group products run in the background between "begin" and "await", with no barrier there."""
+    """Group products run in the background from "begin" on. "await" closes them as one batch,
+    and waits until no more than `pending` batches are running."""
 
     phase: str
+    pending: int = 0
 
 
 TileStep: TypeAlias = FragmentFill | FragmentMove | FragmentMultiply | GroupMultiply
@@ -263,6 +265,10 @@ def leaves(body: Iterable[Step]) -> Iterator[Leaf]:
             yield from leaves(step.body)
         else:
             yield step
+
+
+def are_group_products(body: Iterable[Step]) -> bool:
+    return {type(leaf) for leaf in leaves(body)} == {GroupMultiply}
 
 
 def map_leaves(body: Iterable[Step], change: Callable[[Leaf], Iterable[Step]]) -> Body:

@@ -28,10 +28,12 @@ from workbench.lower.gpu.nodes import (
     Copy,
     FragmentMove,
     GroupMultiply,
+    GroupPhase,
     Leaf,
     Serial,
     Step,
     When,
+    are_group_products,
     leaves,
     map_leaves,
 )
@@ -159,24 +161,30 @@ def prefetch(
     is_async = any(isinstance(leaf, Copy) and leaf.is_async for leaf in leaves(start))
     commit: list[Step] = [Commit()] if is_async else []
 
+    # Group products that run on into the next iteration keep their slot for that long.
+    is_grouped = are_group_products(work)
+    lag = int(is_grouped and slots > 3)
+    distance = slots - 1 - lag
+
     first: list[Step] = []
-    for number in range(slots - 1):
+    for number in range(distance):
         if number < k.extent:
             first += _at((*start, *end), k, Index.of(k.start + number))
         first += commit
-    coming = Index.of(k) + (slots - 1)
+    coming = Index.of(k) + distance
 
     def ahead(body: Body) -> list[Step]:
-        exists = bool(body) and slots - 1 < k.extent
+        exists = bool(body) and distance < k.extent
         return [When((k.high - coming,), _at(body, k, coming))] if exists else []
 
     names = ", ".join(each.name for each in buffers)
+    middle = [*ahead(start), *commit, *work, *ahead(end)]
+    if is_grouped:
+        fetch = [*ahead(start), *commit, *ahead(end)]
+        middle = [GroupPhase("begin"), *work, *fetch, GroupPhase("await", lag)]
     body = (
-        *([Await(slots - 2)] if is_async else []),
-        Barrier(f"this slot of {names} is full, and the last one is free"),
-        *ahead(start),
-        *commit,
-        *work,
-        *ahead(end),
+        *([Await(distance - 1)] if is_async else []),
+        Barrier(f"this slot of {names} is full, and an earlier one is free"),
+        *middle,
     )
-    return [*first, loop._replace(body=body)], wider
+    return [*first, loop._replace(body=body), *[GroupPhase("await")] * lag], wider

@@ -66,7 +66,7 @@ def _line(step: nodes.Leaf) -> str:
         case nodes.FragmentMove():
             return f"{'store' if step.is_store else 'load'}_tile({operands}, stride={step.stride})"
         case nodes.GroupPhase():
-            return f"{step.phase}_products()"
+            return f"{step.phase}_products({step.pending or ''})"
         case nodes.GroupMultiply():
             return f"multiply_as_group({operands}, width={step.width})"
         case nodes.FragmentMultiply():

@@ -18,13 +18,11 @@ from workbench.lower.gpu.nodes import (
     GROUP_WARPS,
     PANEL,
     Body,
-    Commit,
     GroupMultiply,
     GroupPhase,
     Serial,
     Step,
-    When,
-    leaves,
+    are_group_products,
 )
 from workbench.lower.gpu.vectors import is_multiple
 
@@ -77,16 +75,15 @@ class GroupNest(TileNest):
 
 
 def bracketed(body: Sequence[Step]) -> Body:
-    """Have each run of products start, and be waited for, as one."""
+    """Have each run of products start, and be waited for, as one, unless prefetching did."""
+    if any(isinstance(step, GroupPhase) and step.phase == "begin" for step in body):
+        return tuple(body)
     result: list[Step] = []
     for step in body:
-        if {type(leaf) for leaf in leaves([step])} == {GroupMultiply}:
-            # A fetch ahead fills another slot, so it can be started while the products run.
-            is_fetching = [type(each) for each in result[-2:]] == [When, Commit]
-            fetch = [result.pop(-2), result.pop()] if is_fetching else []
-            result += [GroupPhase("begin"), step, *fetch, GroupPhase("await")]
+        if are_group_products([step]):
+            result += [GroupPhase("begin"), step, GroupPhase("await")]
+        elif isinstance(step, Serial):
+            result.append(step._replace(body=bracketed(step.body)))
         else:
-            result.append(
-                step._replace(body=bracketed(step.body)) if isinstance(step, Serial) else step
-            )
+            result.append(step)
     return tuple(result)

@@ -31,6 +31,8 @@ from workbench.space.sketch import Decisions
 
 #: Below this size along some axis, a tile would be nearly all padding.
 MIN_EXTENT = 4
+#: Elements added to each row of a warp's staging tile, against bank conflicts.
+STAGING_SKEW = 8
 
 
 class IntrinsicGroup(NamedTuple):
@@ -163,7 +165,7 @@ class TensorCores(Part):
             "warps": warps,
             "steps": tiles[2],
             "fetched": depth * (m + n) * size,
-            "shared": shared + (self.group.store_scope != "global") * warps * 1280,
+            "shared": shared + (self.group.store_scope != "global") * warps * 1536,
         }
 
     def cost(self, decisions: Decisions) -> float:
@@ -253,14 +255,19 @@ class TensorCores(Part):
             sch.tensorize(tile, intrinsic)
 
     def place_store(
-        self, sch: Schedule, store: Handle, warp: Handle, result: str | None
+        self, sch: Schedule, store: Handle, warp: Handle, result: str | None, batch: int = 1
     ) -> list[Handle]:
-        """Have each warp store its tiles, one at a time if that is through shared memory."""
+        """Have each warp store its tiles, `batch` at a time if that is through shared memory."""
         sch.reverse_compute_at(store, warp, preserve_unit_loops=True)
         stored = into_tiles(sch, store)
         if result and self.group.store_scope != "global":
-            sch.reverse_compute_at(result, stored[1], preserve_unit_loops=True)
+            at = stored[1]
+            if batch > 1:
+                at, stored[1] = sch.split(at, [None, batch])
+                unroll(sch, at)
+            sch.reverse_compute_at(result, at, preserve_unit_loops=True)
             sch.set_scope(store, 0, self.group.store_scope)
+            sch.storage_align(store, 0, -2, 2 * STAGING_SKEW, STAGING_SKEW)
             lanes = min(MAX_BYTES // self.group.out_dtype.bytes, 8)
             _, lane, vector = sch.split(sch.fuse(*last_loops(sch, result, 2)), [None, WARP, lanes])
             sch.bind(lane, "threadIdx.x")

@@ -13,7 +13,13 @@ from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP
 from workbench.schedule.schedule import Schedule
 from workbench.space.gpu.matrices import Product, bind_grid, fetch, stage
 from workbench.space.gpu.part import bind_all, numbers
-from workbench.space.gpu.tensor_cores import IntrinsicGroup, TensorCores, into_tiles, unroll
+from workbench.space.gpu.tensor_cores import (
+    STAGING_SKEW,
+    IntrinsicGroup,
+    TensorCores,
+    into_tiles,
+    unroll,
+)
 from workbench.space.gpu.tiling import launch_cycles
 from workbench.space.sketch import Decisions
 
@@ -38,10 +44,15 @@ class WarpGroups(TensorCores):
     ) -> None:
         super().__init__(product, group, arch, has_epilogue)
         self.name = f"warp groups ({group})"
-        self.knobs = {"groups": (1, 2), "width": GROUP_WIDTHS, "stages": (2, 3, 4)}
+        self.knobs = {
+            "groups": (1, 2),
+            "width": GROUP_WIDTHS,
+            "stages": (2, 3, 4),
+            "staged": (1, 2, 4),
+        }
 
     def start(self) -> Decisions:
-        return {"groups": 2, "width": 128, "stages": 3}
+        return {"groups": 2, "width": 128, "stages": 3, "staged": 2}
 
     def tile(self, decisions: Decisions) -> tuple[int, int, int]:
         return int(decisions["groups"]) * GROUP_WARPS * TILE, int(decisions["width"]), PANEL
@@ -53,7 +64,8 @@ class WarpGroups(TensorCores):
             for x, size in zip("mnk", (m, n, depth), strict=True)
         ]
         fetched, warps = depth * (m + n) * f16.bytes, m // TILE
-        staging = (self.group.store_scope != "global") * warps * TILE * TILE * f32.bytes
+        row = TILE * int(decisions["staged"]) + STAGING_SKEW
+        staging = (self.group.store_scope != "global") * warps * TILE * row * f32.bytes
         return {
             "blocks": self.product.size("b") * tiles[0] * tiles[1],
             "warps": warps,
@@ -67,7 +79,7 @@ class WarpGroups(TensorCores):
         blocks, warps, steps, fetched, shared = map(int, self.features(decisions).values())
         step = max(m * n * depth / 2048, fetched / 40) + self.fetching(m, n, depth) / 8
         waiting = 800 + steps * 600 / int(decisions["stages"]) ** 1.5
-        busy = steps * step + m * n / 8
+        busy = steps * step + m * n / 8 + 8 * n / int(decisions["staged"])
         cycles = launch_cycles(blocks, warps * WARP, 56 + n // 2, shared, self.arch, busy, waiting)
         return cycles + self.storing(blocks, m, n)
 
@@ -83,7 +95,7 @@ class WarpGroups(TensorCores):
         across, columns = sch.split(n, [None, width])
         steps, deep, within = sch.split(k, [None, PANEL // TILE, TILE])
         sch.reorder(down, across, *warps, steps, deep, rows, columns, within)
-        stored = self.place_store(sch, store, warps[1], staged.result)
+        stored = self.place_store(sch, store, warps[1], staged.result, int(decisions["staged"]))
 
         bind_grid(sch, [*batch, down, across])
         bind_all(sch, warps, ["threadIdx.z", "threadIdx.y"])
