@@ -99,6 +99,7 @@ def main():
     options = parser.parse_args()
     threads = wb.Target().threads
     os.environ["TVM_NUM_THREADS"] = str(threads)
+    fair.SETTLE_SECONDS = 0.6  # TVM's threads spin for about 0.3 s after a call.
     print(fair.machine())
     print("| workload | TVM's kernel | its search | ours | our search | speed | passed it after |")
     print("|---|---|---|---|---|---|---|", flush=True)
