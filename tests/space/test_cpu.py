@@ -160,6 +160,12 @@ def test_random_kernels_get_right_schedules(first):
         case.check_numbers(wb.sample_schedules(case.module, TARGET, 1)[0], check_bounds=False)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_products_of_bytes_use_the_dot_product(threads):
+    made = ops.matmul(512, 512, 512, "i8", out_dtype="i32")
+    assert "tensorize" in repr(wb.default_schedule(made, wb.Target("cpu", threads)).trace)
+
+
 def test_samples_are_seeded_and_differ():
     made = ops.matmul(64, 64, 64)
     first, again = (wb.sample_schedules(made, TARGET, 6, seed=3) for _ in range(2))

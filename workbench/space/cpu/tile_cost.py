@@ -239,7 +239,10 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
 def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
     """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
     nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
-    if not _fits_registers(roles, sizes, processor):
+    cuts = (columns.extent, sizes.block_columns), (roles.depth.extent, sizes.block_depth)
+    is_ragged = any(extent % size for extent, size in cuts)
+    # An intrinsic has no masked form, so its blocks have to divide the loops.
+    if not _fits_registers(roles, sizes, processor) or (roles.dot_product and is_ragged):
         return {"compute": math.inf, "tasks": 1}
     rows, depth, batch = volume(roles.rows), volume(nest.reductions), volume(roles.batch)
     run = rows if len(roles.rows) <= 1 else sizes.run
