@@ -1,10 +1,11 @@
 """The thread pool and the timer, in LLVM IR over pthreads.
 
 `wb_parallel(task, frame, begin, end, threads)` has `task(frame, begin, end, thread)` run on chunks
-of a range. Workers start on first need, inherit the caller's affinity mask, spin briefly for more
-work, and then sleep. The caller works too, and waits only for workers that have joined in, so a
-slow one delays nobody. A call that finds the pool busy runs on its own thread. After a fork the
-process id differs, and the pool starts afresh.
+of a range. Each thread starts on a share of its own, so that from one loop to the next it finds its
+data in its own cache, and then helps with the others' shares. Workers start on first need, inherit
+the caller's affinity mask, spin briefly for more work, and then sleep. The caller works too, and
+waits only for workers that have joined in, so a slow one delays nobody. A call that finds the pool
+busy runs on its own thread. After a fork the process id differs, and the pool starts afresh.
 """
 
 from __future__ import annotations
@@ -15,10 +16,10 @@ from workbench.target import MAX_THREADS, Processor
 SPINS = 8192
 
 _TEXT = """
-%slot = type { i64, [15 x i64] }  ; 0: idle, 1: work is offered, 2: working
+; The state (0: idle, 1: work is offered, 2: working), and the start and end of what is left.
+%slot = type { i64, i64, i64, [13 x i64] }
 @slots = internal global [MAX_THREADS x %slot] zeroinitializer, align 128
-@next = internal global %slot zeroinitializer, align 128
-@job = internal global { ptr, ptr, i64, i64 } zeroinitializer, align 128  ; task, frame, end, chunk
+@job = internal global { ptr, ptr, i64 } zeroinitializer, align 128  ; task, frame, threads
 @owner = internal global i64 0, align 128
 @process = internal global i64 0
 @started = internal global i64 0
@@ -42,24 +43,35 @@ define internal void @work(i64 %thread) nounwind {
 entry:
   %task = load ptr, ptr @job
   %frame = load ptr, ptr getelementptr (i64, ptr @job, i64 1)
-  %end = load i64, ptr getelementptr (i64, ptr @job, i64 2)
-  %shares = load i64, ptr getelementptr (i64, ptr @job, i64 3)
-  br label %take
-take:  ; Chunks shrink as the range runs out, so that the threads finish together.
-  %seen = load atomic i64, ptr @next monotonic, align 8
+  %threads = load i64, ptr getelementptr (i64, ptr @job, i64 2)
+  br label %visit
+visit:
+  %share = phi i64 [%thread, %entry], [%following, %leave]
+  %next = getelementptr %slot, ptr @slots, i64 %share, i32 1
+  %limit = getelementptr %slot, ptr @slots, i64 %share, i32 2
+  %end = load i64, ptr %limit
+  br label %look
+look:
+  %seen = load atomic i64, ptr %next monotonic, align 8
   %left = sub i64 %end, %seen
-  %share = sdiv i64 %left, %shares
-  %small = icmp slt i64 %share, 1
-  %chunk = select i1 %small, i64 1, i64 %share
-  %first = atomicrmw add ptr @next, i64 %chunk monotonic
-  %more = icmp slt i64 %first, %end
-  br i1 %more, label %run, label %done
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %take, label %leave
+take:  ; Chunks shrink as a share runs out, so that the threads finish together.
+  %rounded = add i64 %left, 2
+  %chunk = udiv i64 %rounded, 3
+  %last = add i64 %seen, %chunk
+  %pair = cmpxchg ptr %next, i64 %seen, i64 %last monotonic monotonic
+  %mine = extractvalue { i64, i1 } %pair, 1
+  br i1 %mine, label %run, label %look
 run:
-  %far = add i64 %first, %chunk
-  %over = icmp sgt i64 %far, %end
-  %last = select i1 %over, i64 %end, i64 %far
-  call void %task(ptr %frame, i64 %first, i64 %last, i64 %thread)
-  br label %take
+  call void %task(ptr %frame, i64 %seen, i64 %last, i64 %thread)
+  br label %look
+leave:
+  %above = add i64 %share, 1
+  %wraps = icmp eq i64 %above, %threads
+  %following = select i1 %wraps, i64 0, i64 %above
+  %round = icmp eq i64 %following, %thread
+  br i1 %round, label %done, label %visit
 done:
   ret void
 }
@@ -155,13 +167,23 @@ counted:
 publish:
   store ptr %task, ptr @job
   store ptr %frame, ptr getelementptr (i64, ptr @job, i64 1)
-  store i64 %end, ptr getelementptr (i64, ptr @job, i64 2)
-  %shares = mul i64 %threads, 2
-  store i64 %shares, ptr getelementptr (i64, ptr @job, i64 3)
-  store atomic i64 %begin, ptr @next monotonic, align 8
-  br label %offer
+  store i64 %threads, ptr getelementptr (i64, ptr @job, i64 2)
+  br label %deal
+deal:
+  %dealt = phi i64 [0, %publish], [%nextdealt, %deal]
+  %from = phi i64 [%begin, %publish], [%to, %deal]
+  %nextdealt = add i64 %dealt, 1
+  %scaled = mul i64 %count, %nextdealt
+  %sofar = udiv i64 %scaled, %threads
+  %to = add i64 %begin, %sofar
+  %start = getelementptr %slot, ptr @slots, i64 %dealt, i32 1
+  store atomic i64 %from, ptr %start monotonic, align 8
+  %limit = getelementptr %slot, ptr @slots, i64 %dealt, i32 2
+  store i64 %to, ptr %limit
+  %dealmore = icmp slt i64 %nextdealt, %threads
+  br i1 %dealmore, label %deal, label %offer
 offer:
-  %asked = phi i64 [1, %publish], [%nextasked, %offer]
+  %asked = phi i64 [1, %deal], [%nextasked, %offer]
   %askedslot = getelementptr %slot, ptr @slots, i64 %asked
   store atomic i64 1, ptr %askedslot seq_cst, align 8
   %nextasked = add i64 %asked, 1
