@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 from workbench.backends.llvm.builder import Builder, Value, constant, scalar_type
 from workbench.ir.dtypes import f32, i32
 
-#: (exp(r) - 1 - r) / r**2, for |r| <= ln(2) / 2.
-_EXP = (0.5, 0.16666578, 0.041666854, 0.0083631445, 0.0013901282)
+#: exp(r), for |r| <= ln(2) / 2.
+_EXP = (1.0, 0.9999997, 0.49999148, 0.16667639, 0.041898232, 0.008290259)
 #: (log(1 + f) - f) / f**2, for 1 + f from sqrt(1/2) to sqrt(2).
 _LOG = (
     -0.49999997,
@@ -88,7 +88,11 @@ def _exp(code: Builder, x: Value) -> Value:
     shifted = _multiply_add(code, x, 1 / math.log(2), shift)
     whole = code.with_constant("fsub", shifted, shift)
     rest = _multiply_add(code, whole, -_LN2_LOW, _multiply_add(code, whole, -_LN2_HIGH, x))
-    doubled = _polynomial(code, rest, [2 * each for each in (1.0, 1.0, *_EXP)])
+    # In pairs of terms, since one long chain of multiply-adds would keep the core waiting.
+    *pairs, doubled = (_multiply_add(code, rest, 2 * _EXP[n + 1], 2 * _EXP[n]) for n in (0, 2, 4))
+    square = code.binary("fmul", rest, rest)
+    for pair in reversed(pairs):
+        doubled = _multiply_add(code, doubled, square, pair)
     power = code.with_constant("shl", code.convert("bitcast", shifted, i32), 23)
     return code.binary("fmul", doubled, code.convert("bitcast", power, f32))
 
