@@ -33,3 +33,19 @@ def f(A: {dtype}[3, 29], S: {dtype}[3]):
     sch.unroll("k")
     check(sch, text)
     assert "load <16 x" in wb.build(sch).source("llvm")
+
+
+@pytest.mark.parametrize("dtype, count", [("f32", 2), ("u8", 3), ("i16", 4)])
+def test_planes_are_interleaved_with_one_store(dtype, count):
+    text = f"""
+def f(A: {dtype}[{count}, 37], B: {dtype}[37, {count}]):
+    for i, c in grid(37, {count}):
+        B[i, c] = A[c, i]"""
+    sch = wb.Schedule(wb.parse(text))
+    _, lanes = sch.split("i", [None, 8])
+    sch.reorder("c", lanes)
+    sch.unroll("c")
+    sch.vectorize(lanes)
+    check(sch, text)
+    assert f"store <{8 * count} x" in wb.build(sch).source("llvm")
+    check(wb.default_schedule(wb.parse(text)), text)

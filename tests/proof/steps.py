@@ -17,6 +17,7 @@ WEIGHTS = {
     "cache_read": 1.5,
     "cache_write": 1.5,
     "decompose_reduction": 2,
+    "compose_reduction": 3,
     "rfactor": 3,
     "vectorize": 2,
     "parallel": 1.5,
@@ -123,6 +124,7 @@ class _Drawing:
             return None if rng.random() < 0.6 else self.argument(name, kind[: -len(" | None")])
         touched = (*block.reads, block.buffer)
         texts = {"storage_scope": rng.choice(("global", "local")), "ann_key": "note"}
+        texts["dtype"] = rng.choice(("i16", "i32", "i64", "f32", "f64"))
         return {
             "Block": lambda: rng.choice(self.kernel.blocks) if "epilogue" in name else block,
             "Loop": self.any_loop,

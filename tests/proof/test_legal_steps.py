@@ -73,6 +73,11 @@ def first_term(A: f32[4, 3], C: f32[4]):
 
 CASES = [
     (matmul(5, 6, 7), "decompose_reduction('C', 'i'); parallel('C_update.i')"),
+    (
+        matmul(5, 6, 7),
+        "decompose_reduction('C', 'i'); split('k', [None, 3]); compose_reduction('C_update');"
+        "rfactor('k_1', 0)",
+    ),
     (matmul(5, 6, 7), "reorder('k', 'i', 'j'); parallel('i'); vectorize('j')"),
     (matmul(5, 6, 7), "parallel('i'); parallel('j')"),
     (matmul(5, 6, 7), "parallel('j'); unroll('i')"),

@@ -38,7 +38,20 @@ def sliding(A: f32[9], C: f32[3, 5]):
             A[j] += 1.0
 """
 
+STARTED_APART = """
+def started_apart(A: f32[4, 3], S: f32[4], P: f32[4]):
+    for i in range({}):
+        S[i] = 1.0
+    for n in range(4):
+        P[n] = {}[n{}]
+    for j, k in grid(4, 3):
+        S[j] += A[j, k]
+"""
+
 CASES = [
+    (STARTED_APART.format(3, "A", ", 0"), "compose_reduction('S_1')", "may not start just"),
+    (STARTED_APART.format(4, "S", ""), "compose_reduction('S_1')", "may not start just"),
+    (row_sum(4, 6), "compose_reduction('S')", "lacks an init"),
     (chain(8, is_output=True), "compute_inline('B')", "B is an output"),
     (chain(8, is_output=True), "reverse_compute_inline('C')", "B is an output"),
     (chain(8, 5, is_output=True), "compute_at('B', 'j')", r"B\[5\] would end with another"),

@@ -154,10 +154,12 @@ EXAMPLES = {
     ],
     "Reductions": [
         (ROWS, 'sch.decompose_reduction("S", "i")'),
+        (ROWS, 'sch.decompose_reduction("S", "i")', 'sch.compose_reduction("S_update")'),
         (ROWS, 'sch.split("k", [2, 3])', 'sch.rfactor("k_1", factor_axis=1)'),
     ],
     "Storage": [
         (BLUR, 'sch.set_scope("B", 0, "local")'),
+        (BYTES, 'sch.cache_read("C", "A")', 'sch.set_dtype("A_global", 0, "i16")'),
         (CHAIN, 'sch.storage_align("B", 0, axis=0, factor=16, offset=0)'),
         (BLUR, 'sch.transform_layout("B", "B", lambda i: (i // 4, i % 4), pad_value=0)'),
         (GRID, 'sch.transform_block_layout("B", lambda i, j: (i * 6 + j,))'),

@@ -100,6 +100,9 @@ READY = {
     "skinny": lambda: ops.matmul(1, 70, 40),
     "skinny_transposed": lambda: ops.matmul(1, 21, 70, transpose_b=True, bias=True),
     "integer": lambda: ops.matmul(7, 19, 24, "i8", out_dtype="i32"),
+    "bytes": lambda: ops.matmul(13, 32, 24, "i8", out_dtype="i32"),
+    "shorts": lambda: ops.matmul(13, 16, 10, "i16", out_dtype="i32", transpose_b=True),
+    "halves": lambda: ops.matmul(13, 19, 24, "f16", out_dtype="f32"),
     "fused": lambda: ops.matmul(20, 35, 9, bias=True, activation="relu"),
     "conv1d": lambda: ops.conv((2, 3, 21), 10, 3, padding=1),
     "conv2d": lambda: ops.conv2d(1, 4, 9, 11, 18, 3, padding=1, bias=True),
@@ -164,6 +167,21 @@ def test_random_kernels_get_right_schedules(first):
 def test_products_of_bytes_use_the_dot_product(threads):
     made = ops.matmul(512, 512, 512, "i8", out_dtype="i32")
     assert "tensorize" in repr(wb.default_schedule(made, wb.Target("cpu", threads)).trace)
+
+
+@pytest.mark.parametrize("name", ["matmul", "transposed_a", "bytes", "halves", "strided_last"])
+@pytest.mark.parametrize("place", ["block", "tile", "whole"])
+def test_the_shared_operand_may_be_copied_anywhere(name, place):
+    made, arrays, expected = expected_for(name)
+    sketch = sketches(made, TARGET)[0]
+    sch = wb.Schedule(made)
+    sketch.apply(sch, {**sketch.default(), "0.copy": place})
+    assert_right(sch, arrays, expected)
+
+
+def test_a_sum_in_a_shared_loop_is_scheduled_like_any_other():
+    steps = repr(wb.default_schedule(kernel(WRITTEN["attention"]), TARGET).trace)
+    assert "compose_reduction" in steps and "rfactor" in steps
 
 
 def test_samples_are_seeded_and_differ():

@@ -146,7 +146,7 @@ def is_pipeline_stage(kernel: Kernel, name: str) -> bool:
     )
 
 
-def _is_init_stage(kernel: Kernel, name: str) -> bool:
+def is_init_stage(kernel: Kernel, name: str) -> bool:
     """Whether the block starts just the elements that one later block accumulates, each once."""
     block = next(each for each in kernel.blocks if each.name == name)
     blocks = writers(kernel, block.buffer)
@@ -192,7 +192,7 @@ def move_hazard(before: Kernel, after: Kernel, block: Block) -> Hazard | None:
 
     `after` may hold several copies of the block, under one name.
     """
-    for is_stage in (is_pipeline_stage, _is_init_stage):
+    for is_stage in (is_pipeline_stage, is_init_stage):
         if is_stage(before, block.name) and is_stage(after, block.name):
             copies = [each for each in after.blocks if each.name == block.name]
             if not any(_may_index_with_garbage(after, each) for each in copies):

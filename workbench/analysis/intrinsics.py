@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from workbench.analysis.verify import Violation, invariant
 from workbench.errors import ArgumentError
-from workbench.ir.dtypes import DType, i8, i32, u8
+from workbench.ir.dtypes import DType, i8, i16, i32, u8
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, call, cast, split_condition
 from workbench.ir.expr_text import expr_text, index_text
 from workbench.ir.guards import Guards, tidy
@@ -209,10 +209,12 @@ def _tensorized_nests_still_match(kernel: Kernel) -> Iterator[Violation]:
 
 
 def _dot_product(lanes: int, first: DType) -> Kernel:
-    """`C[i] += i32(A[k]) * i32(B[i, k])`, over `lanes` values of i and four of k."""
-    variables = Var("i", lanes), Var("k", 4)
+    """`C[i] += i32(A[k]) * i32(B[i, k])`, over `lanes` values of i and the k that fill a lane."""
+    count, second = i32.bytes // first.bytes, i16 if first is i16 else i8
+    variables = Var("i", lanes), Var("k", count)
     i, k = map(Index.of, variables)
-    a, b, c = Buffer("A", (4,), first), Buffer("B", (lanes, 4), i8), Buffer("C", (lanes,), i32)
+    a, b = Buffer("A", (count,), first), Buffer("B", (lanes, count), second)
+    c = Buffer("C", (lanes,), i32)
     product = call("mul", cast(Load(a, (k,)), i32), cast(Load(b, (i, k)), i32))
     block = Block("C", variables, (i, k), c, (i,), call("add", Load(c, (i,)), product))
     return Kernel("dot", (a, b, c), nest(variables, [block]))
@@ -221,6 +223,7 @@ def _dot_product(lanes: int, first: DType) -> Kernel:
 #: The CPU's intrinsics. Each builds for any processor. The last four names are TVM's.
 DOT_PRODUCTS = {
     **{f"dot_{n}x4_{first}i8i32": (n, first) for first in (u8, i8) for n in (16, 8, 4)},
+    **{f"dot_{n}x2_i16i16i32": (n, i16) for n in (16, 8, 4)},
     "dot_16x4_vnni": (16, u8),
     "dot_16x4_avx512": (16, u8),
     "dot_4x4_i8i8s32_neon": (4, i8),

@@ -56,6 +56,11 @@ class DType:
             return -(1 << (self.bits - 1)), (1 << (self.bits - 1)) - 1
         return 0, 1 if self.kind == "bool" else (1 << self.bits) - 1
 
+    def holds(self, other: DType) -> bool:
+        """Whether every value of another type is exactly a value of this one."""
+        # numpy calls i64 to f64 safe, though it rounds.
+        return self is other or (other.bits < 64 and np.can_cast(other.numpy, self.numpy))
+
 
 f16 = DType("f16", "float16", "float", 16)
 f32 = DType("f32", "float32", "float", 32)

@@ -45,7 +45,7 @@ def _hinted(loop: For) -> For:
 
 
 def _in_lanes(loop: For) -> For:
-    """A dot-product nest as a vector loop around one update by four products.
+    """A dot-product nest as a vector loop around one update by a sum of products.
 
     That is still plain arithmetic. A back end that knows the shape uses one instruction for it.
     """

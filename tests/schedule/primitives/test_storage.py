@@ -55,3 +55,34 @@ def test_automatic_unrolling(limit, loops):
     sch.annotate("i", "pragma_auto_unroll_max_step", limit)
     check(sch, MATMUL)
     assert wb.build(sch).source("llvm").count(" = phi i64") == loops
+
+
+SQUARES = """
+def f(A: i8[9], idx: u8[9], C: i32[9], D: i8[9]):
+    T: i8[9]
+    U: u8[9]
+    for i in range(9):
+        T[i] = A[i] * A[i]
+        U[i] = idx[i] % 9
+    for j in range(9):
+        C[j] = i32(T[j]) * 1000
+        D[j] = T[j] * T[j] // 3 + A[U[j]]
+"""
+
+
+@pytest.mark.parametrize("dtype", ["i16", "i32", "f32"])
+def test_a_widened_temporary_still_wraps_as_it_did(dtype):
+    sch = schedule(SQUARES)
+    sch.set_dtype("T", 0, dtype)
+    check(sch, SQUARES, f"T: {dtype}[9]")
+
+
+def test_widening_refusals():
+    sch = schedule(SQUARES)
+    assert "i16" in refused(sch, "holds every i8", "set_dtype", "T", 0, "u8").alternatives
+    refused(sch, "holds every i8", "set_dtype", "T", 0, "huge")
+    refused(sch, "an argument", "set_dtype", "C", 0, "i64")
+    refused(sch, "takes an index from U", "set_dtype", "U", 0, "i32")
+    sch = schedule(MATMUL)
+    sch.cache_write("C")
+    refused(sch, "one plain store", "set_dtype", "C", 0, "f64")

@@ -47,6 +47,18 @@ def test_dot_products_are_exact_at_the_extremes(first, layout, lanes):
     check(sch, text, arrays=[a, b, c])
 
 
+@pytest.mark.parametrize("element", ["j, k", "k, j"])
+def test_pairs_of_shorts_wrap_as_plain_arithmetic_does(element):
+    text = product("i16", "32, 8" if element == "j, k" else "8, 32", element).replace("i8", "i16")
+    sch = schedule(text)
+    sch.tile(["j", "k"], [8, 2])
+    sch.tensorize("j_1", "dot_8x2_i16i16i32")
+    arrays = [np.full(x.shape, -32768, x.dtype.numpy) for x in sch.mod["product"].params]
+    arrays[0][1:, ::3] = 32767
+    check(sch, text, arrays=arrays)
+    assert "vpmaddwd" in wb.build(sch, wb.Target("cpu", arch="avx2")).source("asm")
+
+
 def test_a_reduction_of_one_tile_keeps_its_init():
     text = product().replace("range(8)", "range(4)")
     sch = schedule(text)

@@ -128,6 +128,13 @@ class Builder:
         name = self.let(f"shufflevector {first}, {second}, <{len(picks)} x i32> <{mask}>")
         return Value(name, first.dtype, len(picks))
 
+    def interleaved(self, rows: Sequence[Value], lanes: int) -> Value:
+        """The first lane of each of two to four vectors, then the second of each, and so on."""
+        width, (a, b, c, d, *_) = rows[0].width, [*rows, *rows]
+        low, high = (self.shuffle(*pair, range(2 * width)) for pair in ((a, b), (c, d)))
+        picks = [row * width + n for n in range(lanes) for row in range(len(rows))]
+        return self.shuffle(low, high, picks)
+
     def lane(self, value: Value, position: int | Value) -> Value:
         if value.width == 1:
             return value

@@ -1,4 +1,4 @@
-"""Four products of bytes added to each 32-bit lane, with the best instruction a CPU has."""
+"""Products of narrow integers added to each 32-bit lane, with the best instruction a CPU has."""
 
 from __future__ import annotations
 
@@ -26,32 +26,36 @@ def _terms(value: Expr) -> list[Expr]:
     return [value]
 
 
-def _bytes_multiplied(term: Expr) -> list[Load] | None:
-    """The two loads of `i32(a) * i32(b)`, the unsigned one first."""
+def _multiplied(term: Expr) -> list[Load] | None:
+    """The two loads of `i32(a) * i32(b)`: both `i16`, or bytes of which the second is signed."""
     if not (isinstance(term, Call) and term.op == "mul"):
         return None
     inner = [arg.args[0] for arg in term.args if isinstance(arg, Call) and arg.op == "cast"]
-    found = [each for each in inner if isinstance(each, Load) and each.dtype in (u8, i8)]
-    found.sort(key=lambda load: load.dtype is i8)
-    return found if len(found) == 2 and found[1].dtype is i8 else None
+    found = sorted((x for x in inner if isinstance(x, Load)), key=lambda load: load.dtype is i8)
+    return found if [x.dtype for x in found] in ([u8, i8], [i8, i8], [i16, i16]) else None
 
 
 def dot_product(emitter: ValueEmitter, value: Call) -> Value | None:
-    """The value of `total + (a0 * b0 + ... + a3 * b3)`, or None if it has another shape."""
+    """The value of `total + (a0 * b0 + a1 * b1 + ...)`, if each side's factors fill a lane."""
     width, features = emitter.width, emitter.processor.features
     if value.op != "add" or value.dtype is not i32 or width not in _PAIRWISE:
         return None
     if not (width == 4 if emitter.processor.is_arm else _PAIRWISE[width][0] in features):
         return None
-    pairs = [_bytes_multiplied(term) for term in _terms(value.args[1])]
+    pairs = [_multiplied(term) for term in _terms(value.args[1])]
     sides = list(zip(*(pair for pair in pairs if pair), strict=True))
-    if len(pairs) != 4 or None in pairs or len({load.dtype for load in sides[0]}) > 1:
+    if None in pairs or len({load.dtype for load in sides[0]}) > 1:
+        return None
+    is_short = sides[0][0].dtype is i16
+    if len(pairs) != (2 if is_short else 4) or (is_short and emitter.processor.is_arm):
         return None
     code = emitter.code
     total = code.splat(emitter.expr(value.args[0]), width)
-    first, second = (_quads(emitter, side) for side in sides)
+    first, second = (_groups(emitter, side) for side in sides)
     if emitter.processor.is_arm:
         return _on_arm(code, features, total, first, second)
+    if is_short:
+        return code.binary("add", total, _called(code, _PAIRWISE[width][1], total, first, second))
     has_vnni = "avx512vnni" in features or ("avxvnni" in features and width < 16)
     if has_vnni and first.dtype is u8:
         words = [_viewed(code, each, i32) for each in (first, second)]
@@ -72,26 +76,24 @@ def _viewed(code: Builder, value: Value, dtype: DType) -> Value:
     return result._replace(name=code.let(f"bitcast {value} to {result.type}"))
 
 
-def _quads(emitter: ValueEmitter, loads: tuple[Load, ...]) -> Value:
-    """A vector of bytes that holds, lane by lane, the values of four loads."""
-    code, lane, width = emitter.code, emitter.lane, emitter.width
+def _groups(emitter: ValueEmitter, loads: tuple[Load, ...]) -> Value:
+    """A vector that holds, lane by lane, the values of some loads."""
+    code, lane, width, count = emitter.code, emitter.lane, emitter.width, len(loads)
     assert lane is not None
     buffer, (index,) = loads[0].buffer, loads[0].indices
     is_run = all(load == Load(buffer, (index + n,)) for n, load in enumerate(loads))
     if is_run and index.is_affine and emitter.mask is None and buffer.scope != "register":
         places = [index.substitute({lane: Index.of(n)}) for n in range(lane.extent)]
-        if index.stride(lane) == 4 and lane.extent == width:
-            return emitter.read_run(buffer, places[0], 4 * width)
+        if index.stride(lane) == count and lane.extent == width:
+            return emitter.read_run(buffer, places[0], count * width)
         is_shared = index.stride(lane) == 0
         words = [
-            _viewed(code, emitter.read_run(buffer, place, 4), i32)
+            _viewed(code, emitter.read_run(buffer, place, count), i32)
             for place in (places[:1] if is_shared else places)
         ]
         whole = code.splat(words[0], width) if is_shared else code.gathered(words, width)
         return _viewed(code, whole, buffer.dtype)
-    rows = [code.splat(emitter.expr(load), width) for load in loads]
-    low, high = (code.shuffle(rows[n], rows[n + 1], range(2 * width)) for n in (0, 2))
-    return code.shuffle(low, high, [row * width + n for n in range(width) for row in range(4)])
+    return code.interleaved([code.splat(emitter.expr(load), width) for load in loads], width)
 
 
 def _even_and_odd(code: Builder, quads: Value) -> tuple[Value, Value]:

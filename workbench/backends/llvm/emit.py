@@ -13,6 +13,7 @@ from itertools import groupby
 
 from workbench.backends.llvm.builder import Builder, Value, scalar_type, vector_type
 from workbench.backends.llvm.horizontal import emit_horizontal
+from workbench.backends.llvm.interleaving import emit_interleaved
 from workbench.backends.llvm.transposes import RUN, preload_transposed
 from workbench.backends.llvm.values import ValueEmitter, padded_width
 from workbench.ir.dtypes import boolean, i64
@@ -161,7 +162,8 @@ class _Body:
         done = 0
         for position, each in enumerate(body):
             if position >= done:
-                done = position + emit_horizontal(self.values, body, position)
+                place = self.values, body, position
+                done = position + (emit_horizontal(*place) or emit_interleaved(*place))
             if position < done:
                 continue
             if isinstance(each, For):

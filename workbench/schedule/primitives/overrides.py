@@ -18,7 +18,8 @@ def unsafe_set_dtype(
     raise ScheduleError(
         "another type would change the results, which no step may do",
         block,
-        hint=f"Declare {block.buffer.name} with that type in the kernel itself.",
+        hint=f"Declare {block.buffer.name} with that type in the kernel itself. "
+        "set_dtype widens a temporary, which changes no value.",
     )
 
 

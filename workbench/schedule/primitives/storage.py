@@ -1,4 +1,4 @@
-"""Where a temporary is kept, how much of it is, and when memory is asked for."""
+"""Where and how a temporary is kept, how much of it is, and when memory is asked for."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from workbench.analysis.accesses import uses, writers
 from workbench.analysis.dataflow import is_pipeline_stage, move_hazard
 from workbench.analysis.lifetimes import is_self_contained
 from workbench.analysis.regions import bounding_box
-from workbench.ir.expr import Buffer, Load
+from workbench.ir.dtypes import ALL, find_dtype
+from workbench.ir.expr import Buffer, Call, Expr, Load, cast, loads, rebuild
 from workbench.ir.index import Index
 from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.tree import fresh_buffer_name, map_blocks, site_of, splice
@@ -57,6 +58,60 @@ def set_scope(
         return Rewrite(kernel)
     name = fresh_buffer_name(kernel, f"{buffer.name}_{storage_scope}")
     return _replaced(kernel, buffer, replace(buffer, name=name, scope=storage_scope))
+
+
+def _suggest_type(_: Kernel, block: Block) -> dict[str, Any]:
+    old = block.buffer.dtype
+    wider = [x for x in ALL if x.bits > old.bits and x.is_float == old.is_float and x.holds(old)]
+    if not wider:
+        raise ScheduleError(f"no type is wider than {old}", block)
+    return {"buffer_index": 0, "dtype": wider[0].name}
+
+
+def _read_wide(value: Expr, old: Buffer, new: Buffer) -> Expr:
+    """An expression that reads `new`. It narrows a value only where that could be noticed."""
+    source, dtype = value, old.dtype
+    if isinstance(value, Call) and value.op == "cast" and value.dtype.holds(old.dtype):
+        source, dtype = value.args[0], value.dtype
+    if isinstance(source, Load) and source.buffer == old:
+        return cast(Load(new, source.indices), dtype)
+    return rebuild(value, lambda part: _read_wide(part, old, new), lambda index: index)
+
+
+@primitive("widen the buffer of {block}", _suggest_type)
+def set_dtype(kernel: Kernel, block: Block, buffer_index: BufferIndex, dtype: str) -> Rewrite:
+    """Keep the buffer that a block writes in a wider type. The values stay exactly the same.
+
+    After `cache_read`, an operand is then converted once, as it is packed, and not at each use.
+    Legal for a temporary that this block alone writes and does not read, and no index reads.
+    """
+    old, wide = _temporary(kernel, block, buffer_index), find_dtype(dtype)
+    if wide is None or not wide.holds(old.dtype):
+        raise ScheduleError(
+            f"{dtype!r} is not a type that holds every {old.dtype} exactly",
+            block,
+            alternatives=[each.name for each in ALL if each.holds(old.dtype)],
+        )
+    if writers(kernel, old) != [block] or block.init is not None or old in block.reads:
+        raise ScheduleError(f"{old.name} is not set by one plain store", *writers(kernel, old))
+    for each in kernel.blocks:
+        if any(x.buffer == old for load in (*each.loads, each.target) for x in loads(load)[1:]):
+            raise ScheduleError(f"{each.name} takes an index from {old.name}", each)
+    new = replace(old, dtype=wide)
+
+    def change(each: Block) -> Block:
+        if each.id == block.id:
+            return replace(each, buffer=new, value=cast(each.value, wide))
+        if old not in each.reads:
+            return each
+        return replace(
+            each,
+            value=_read_wide(each.value, old, new),
+            condition=_read_wide(each.condition, old, new),
+            init=None if each.init is None else _read_wide(each.init, old, new),
+        )
+
+    return Rewrite(replace(kernel, body=map_blocks(kernel.body, change)))
 
 
 def _suggest_alignment(_: Kernel, block: Block) -> dict[str, Any]:

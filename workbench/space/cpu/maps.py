@@ -37,10 +37,12 @@ class MapStage(Stage):
         super().__init__(nest, target)
         axes = nest.spatial
         self.vector = min(reversed(axes), key=lambda axis: _vector_cycles(nest, axis), default=None)
-        self.across = self._transposed_axis()
-        self.run = self._dense_run() if self.across is None else []
+        woven = self._interleaved_axes()
+        self.across = None if woven else self._transposed_axis()
+        self.run = [] if self.across or woven else self._dense_run()
         tested = nest.block.loops_of(selectors(nest.block)) if self.across is None else ()
-        self.selectors = [axis for axis in axes if axis in tested and axis != self.vector][-2:]
+        #: Short loops that are unrolled around one register of the vector loop.
+        self.unrolled = woven or [x for x in axes if x in tested and x != self.vector][-2:]
         self.knobs = {"parallel": self.parallel_choices}
         if self.across is not None:
             self.knobs = {
@@ -48,8 +50,19 @@ class MapStage(Stage):
                 "rows": (32, 8, 16, 64, 128),
                 "columns": (64, 16, 32, 256, 1024),
             }
-        elif self.vector is not None and not self.selectors:
+        elif self.vector is not None and not self.unrolled:
             self.knobs = {**self.knobs, "vectors": (0, 1, 2, 4, 8)}
+
+    def _interleaved_axes(self) -> list[Var]:
+        """A short last axis of the output, if the inputs are dense along the one before it."""
+        nest, strides = self.nest, self.nest.output.strides
+        for short in (x for x in nest.spatial if strides[x] == 1 and x.extent <= 4):
+            for axis in (x for x in nest.spatial if strides[x] == short.extent):
+                moves = {each.strides[axis] for each in nest.inputs}
+                if axis.extent >= 4 and moves - {0} == {1}:
+                    self.vector = axis
+                    return [short]
+        return []
 
     def _transposed_axis(self) -> Var | None:
         """An axis along which an input is dense, while the output is dense along the vector."""
@@ -90,7 +103,7 @@ class MapStage(Stage):
         size = nest.bytes_touched
         rate = NEAR_BYTES if size < self.target.processor.caches[1] else FAR_BYTES
         each_point = 0.5 if self.across is not None else _vector_cycles(nest, self.vector)
-        each_point /= volume(self.selectors)
+        each_point /= volume(self.unrolled)
         cycles = max(nest.points * each_point, size / rate)
         return self.shared_out(
             cycles, max(nest.points // min(PIECE, self.vector.extent), 1), decisions["parallel"]
@@ -100,7 +113,7 @@ class MapStage(Stage):
         if self.vector is None:
             return
         loops, nest = self.handles(sch), self.nest
-        inner = [self.vector, self.across, *self.run, *self.selectors]
+        inner = [self.vector, self.across, *self.run, *self.unrolled]
         others = [axis for axis in nest.loops if axis not in inner]
         # Memory is walked in order: that of a lone input, to have it read ahead, or the output's.
         is_copy = len(nest.inputs) == 1 and self.across is None
@@ -110,9 +123,9 @@ class MapStage(Stage):
         outer: list[Handle | None] = [loops[axis] for axis in others]
         if self.across is not None:
             outer += self._in_squares(sch, outer, loops[self.across], loops[self.vector], decisions)
-        elif self.selectors:
+        elif self.unrolled:
             chunks, lanes = tiled(sch, loops[self.vector], [nest.lanes])
-            unrolled = [loops[axis] for axis in self.selectors]
+            unrolled = [loops[axis] for axis in self.unrolled]
             arrange(sch, self.name, [*outer, chunks, *unrolled, lanes])
             for loop in unrolled:
                 sch.unroll(loop)

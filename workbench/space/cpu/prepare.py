@@ -52,8 +52,11 @@ def _separate_all(sch: Schedule, names: set[str]) -> None:
         roots = [root for root in kernel.body if blocks_in([root])[0].name in names]
         shared = [x for x in statements(roots) if isinstance(x, Loop) and len(x.body) > 1]
         if not shared:
-            return
+            break
         sch.fission(unique_name(kernel, shared[-1]))
+    for block in blocks_in(roots):
+        if block.init is None and block.accumulation and "reduce" in block.kinds:
+            attempt(sch, sch.compose_reduction, block.name)
 
 
 def _is_worth_inlining(kernel: Kernel, block: Block, eagerly: bool) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from workbench.ir.dtypes import i8, i32, u8
+from workbench.ir.dtypes import DType, f32, f64, i8, i16, i32, u8
 from workbench.ir.expr import Call, Load
 from workbench.ir.index import Var
 from workbench.space.cpu.nests import Nest, Operand, load_cycles, volume
@@ -19,6 +19,13 @@ from workbench.target import Processor
 LATENCY = 4
 #: A reduction loop this short is unrolled whole.
 SHORT = 4
+
+
+class DotProduct(NamedTuple):
+    intrinsic: str
+    steps: int
+    #: The type that both operands must be copied to, if the intrinsic does not take their own.
+    widened: DType | None
 
 
 @dataclass(frozen=True)
@@ -36,31 +43,69 @@ class Roles:
     #: The operand that moves with the columns, and the axis of its buffer that they index.
     panel: Operand | None
     panel_axis: int | None
+    processor: Processor
 
     @cached_property
-    def dot_product(self) -> str | None:
-        """The intrinsic that does four steps of the innermost reduction at once, if one fits."""
-        nest, panel, step = self.nest, self.panel, self.nest.reductions[-1]
-        op, product = nest.block.accumulation or ("", None)
-        if (
-            op != "add"
-            or not isinstance(product, Call)
-            or (product.op, product.dtype) != ("mul", i32)
-        ):
+    def shared(self) -> Operand | None:
+        """The one operand beside the panel, if all the lanes share each of its values."""
+        others = [each for each in self.nest.inputs if each is not self.panel]
+        if self.panel is None or len(others) != 1 or others[0].strides[self.columns] != 0:
             return None
-        widened = [x.args[0] for x in product.args if isinstance(x, Call) and x.op == "cast"]
-        others = [each for each in nest.inputs if each is not panel]
-        if panel is None or self.panel_axis is None or len(others) != 1:
+        is_apart = others[0].buffer not in (self.panel.buffer, self.nest.output.buffer)
+        return others[0] if is_apart else None
+
+    @cached_property
+    def dot_product(self) -> DotProduct | None:
+        """How to do several steps of the innermost reduction at once, if an intrinsic fits."""
+        nest, panel, shared, step = self.nest, self.panel, self.shared, self.nest.reductions[-1]
+        if panel is None or shared is None or self.panel_axis is None or not self._widens_to(i32):
+            return None
+        first, second = shared.buffer.dtype, panel.buffer.dtype
+        features = self.processor.features
+        has_vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
+        if second is i8 and first in ((u8, i8) if self.processor.is_arm else (u8,) * has_vnni):
+            found = DotProduct(f"dot_{nest.lanes}x4_{first}i8i32", 4, None)
+        elif not self.processor.is_arm and i16.holds(first) and i16.holds(second):
+            found = DotProduct(f"dot_{nest.lanes}x2_i16i16i32", 2, i16)
+        else:
             return None
         fits = (
-            [isinstance(each, Load) for each in widened] == [True, True]
-            and panel.buffer.dtype is i8
-            and others[0].buffer.dtype in (u8, i8)
-            and (others[0].strides[step], others[0].strides[self.columns]) == (1, 0)
+            shared.strides[step] == 1
             and any(index.as_var == step for index in panel.access.indices)
-            and step.start == step.extent % 4 == self.columns.extent % nest.lanes == 0
+            and step.start == step.extent % found.steps == self.columns.extent % nest.lanes == 0
         )
-        return f"dot_{nest.lanes}x4_{others[0].buffer.dtype}i8i32" if fits else None
+        return found if fits else None
+
+    def _widens_to(self, dtype: DType) -> bool:
+        """Whether it adds up `dtype(a) * dtype(b)`, for two narrower elements."""
+        op, product = self.nest.block.accumulation or ("", None)
+        return (
+            op == "add"
+            and isinstance(product, Call)
+            and (product.op, product.dtype) == ("mul", dtype)
+            and all(
+                isinstance(x, Call)
+                and x.op == "cast"
+                and isinstance(x.args[0], Load)
+                and dtype.holds(x.args[0].dtype)
+                for x in product.args
+            )
+        )
+
+    @cached_property
+    def packed_type(self) -> DType | None:
+        """The wider type that copies of the operands get, so that no step has to convert them."""
+        if self.dot_product:
+            return self.dot_product.widened
+        return next((each for each in (f32, f64, i32) if self._widens_to(each)), None)
+
+    def widens(self, operand: Operand | None) -> bool:
+        return operand is not None and self.packed_type not in (None, operand.buffer.dtype)
+
+    @property
+    def group(self) -> int:
+        """The steps of the innermost reduction that one instruction does."""
+        return self.dot_product.steps if self.dot_product else 1
 
     @cached_property
     def window(self) -> tuple[Var, ...]:
@@ -81,7 +126,7 @@ class Roles:
         return 0
 
 
-def roles_for(nest: Nest, columns: Var) -> Roles:
+def roles_for(nest: Nest, columns: Var, processor: Processor) -> Roles:
     others = [axis for axis in nest.spatial if axis != columns]
     moving = [each for each in nest.inputs if each.strides[columns] != 0]
     panel = min(
@@ -106,7 +151,8 @@ def roles_for(nest: Nest, columns: Var) -> Roles:
     while len(rows) > 2:
         batch, rows = (*batch, rows[0]), rows[1:]
     depth = max(nest.reductions, key=lambda axis: axis.extent)
-    roles = Roles(nest, columns, rows, batch, depth, panel, axes[0] if is_packable else None)
+    panel_axis = axes[0] if is_packable else None
+    roles = Roles(nest, columns, rows, batch, depth, panel, panel_axis, processor)
     if any(roles.slides(each) and each.strides[columns] == 0 for each in nest.inputs):
         # Unrolling the window would hold each broadcast value for several steps, and so spill.
         steps = (*(axis for axis in nest.reductions if axis != depth), depth)
@@ -138,7 +184,7 @@ def tiling(roles: Roles, decisions: Decisions) -> Tiling:
     rows, columns = roles.rows, roles.columns.extent
     tile_columns = int(decisions["vectors"]) * roles.nest.lanes
     block_columns = _even(columns, int(decisions["columns"]), tile_columns)
-    unit = int(decisions["unroll"]) * (4 if roles.dot_product else 1)
+    unit = int(decisions["unroll"]) * roles.group
     depth = _even(roles.depth.extent, int(decisions["depth"]), unit)
     tile_rows, wanted = int(decisions["tile_rows"]), int(decisions["rows"])
     if len(rows) <= 1:
@@ -161,8 +207,9 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
 def _fits_registers(roles: Roles, sizes: Tiling, processor: Processor) -> bool:
     vectors = math.ceil(min(sizes.tile_columns, roles.columns.extent) / roles.nest.lanes)
     operands = vectors + 1 if sizes.tile_rows > 1 else 1
-    has_vnni = not processor.features.isdisjoint({"avx512vnni", "avxvnni", "dotprod"})
-    if roles.dot_product and not has_vnni:
+    if roles.group == 2:
+        operands += 1  # The products are added in a second instruction.
+    elif roles.dot_product and processor.is_arm and "dotprod" not in processor.features:
         operands = 2 * operands + 2  # Both sides are widened into two halves.
     if any(roles.slides(each) for each in roles.nest.inputs):
         operands = max(operands, processor.vector_registers // 2)  # Room for the window.
@@ -181,13 +228,31 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registe
         count *= vectors if each.strides[columns] != 0 else 1
         loads += count * (0.5 if is_packed else load_cycles(each, columns, nest.lanes))
     arithmetic = height * vectors * nest.cycles
+    if roles.packed_type or roles.dot_product:
+        # What was not widened as it was copied is converted at each step.
+        arithmetic = height * vectors * 0.5
+        if not roles.dot_product:
+            arithmetic += vectors * (decisions["pack"] == "no")
+            arithmetic += height * 1.5 * (decisions["copy"] == "no")
     issue = (arithmetic + loads) / 2 + 0.5 / int(decisions["unroll"])
     # A tile that only just hides the latency stalls at every hiccup, unless the reduction is so
     # short that the next tile can start early. Many rows run out of address registers.
     stalls = LATENCY * (1.15 if volume(nest.reductions) > 9 else 0.5)
     crowding = 1 + 0.04 * max(height - registers // 4 - 2, 0)
     cycles = max(arithmetic + 0.2 * loads, loads, issue, stalls) * crowding
-    return cycles / 3 if roles.dot_product else cycles
+    return cycles / roles.group
+
+
+def _copying(roles: Roles, decisions: Decisions, block: float, is_far: bool) -> float:
+    """Cycles for each byte of the shared operand, to copy it as often as it needs."""
+    if decisions["copy"] == "whole":
+        return 2 / (FAR_BYTES if is_far else NEAR_BYTES)
+    sizes = tiling(roles, decisions)
+    if decisions["copy"] == "tile" and decisions["order"] == "rows":
+        block *= sizes.tile_rows / sizes.block_rows
+    first, second, _ = roles.processor.caches
+    rate = NEAR_BYTES if block < first / 2 else NEAR_BYTES / 2 if block < second / 4 else FAR_BYTES
+    return math.ceil(roles.columns.extent / sizes.block_columns) / rate
 
 
 def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
@@ -202,7 +267,8 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
     sweeps = math.ceil(sizes.block_rows / sizes.tile_rows)
     parts = dict.fromkeys(("panel", "others", "packing"), 0.0)
     for each in nest.inputs:
-        element = each.buffer.dtype.bytes
+        is_copied = decisions["pack" if each is roles.panel else "copy"] != "no"
+        element = ((is_copied and roles.packed_type) or each.buffer.dtype).bytes
         size = min(volume(list(each.moves_with)), each.buffer.size) * element
         is_far = size > second / 2
         if each is not roles.panel:
@@ -214,6 +280,8 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
                 if not rows_outside:
                     repeats = across if block > second / 2 else repeats
                     parts["others"] += size * across / NEAR_BYTES * 0.15 * (block > first / 2)
+                if is_copied:
+                    parts["packing"] += size * _copying(roles, decisions, block, is_far)
             elif (block_columns if rows_outside else sizes.tile_columns) < min(columns.extent, 256):
                 repeats = 3  # Short pieces of each row are not read ahead.
             parts["others"] += size * repeats / FAR_BYTES * (0.4 if is_far else 0.1)
@@ -228,7 +296,7 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
         if decisions["pack"] != "no":
             speed = 0.3 if each.strides[columns] == 1 else 0.5
             copies = row_blocks if decisions["pack"] == "block" else 1.6 if is_far else 1.3
-            parts["packing"] = size / element * copies * speed
+            parts["packing"] += size / element * copies * speed
         elif gap > 2 * sizes.tile_columns * element and gap * block_depth > first:
             # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
             if block_depth > 16 or block_columns < 256:
@@ -239,8 +307,7 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
 def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
     """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
     nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
-    cuts = (columns.extent, sizes.block_columns), (roles.depth.extent, sizes.block_depth)
-    is_ragged = any(extent % size for extent, size in cuts)
+    is_ragged = columns.extent % sizes.block_columns or roles.depth.extent % sizes.block_depth
     # An intrinsic has no masked form, so its blocks have to divide the loops.
     if not _fits_registers(roles, sizes, processor) or (roles.dot_product and is_ragged):
         return {"compute": math.inf, "tasks": 1}

@@ -18,7 +18,7 @@ from workbench.ir.index import Var
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 from workbench.space.cpu.maps import schedule_map
-from workbench.space.cpu.nests import Nest, volume
+from workbench.space.cpu.nests import Nest, Operand, volume
 from workbench.space.cpu.stage import (
     FAR_BYTES,
     NEAR_BYTES,
@@ -62,15 +62,16 @@ class TiledStage(Stage):
     def __init__(
         self, nest: Nest, target: Target, columns: Var, prologue: str | None, epilogue: str | None
     ) -> None:
-        roles = self.roles = roles_for(nest, columns)
+        roles = self.roles = roles_for(nest, columns, target.processor)
         nest = roles.nest
         super().__init__(nest, target)
         self.prologue = prologue
         self.epilogue = epilogue
         rows = volume(roles.rows)
         most = math.ceil(columns.extent / nest.lanes)
-        steps = nest.reductions[-1].extent // (4 if roles.dot_product else 1)
+        steps = nest.reductions[-1].extent // roles.group
         packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
+        copies = ("no", "block", "tile", "whole") if roles.shared else ("no",)
         self.knobs = {
             "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
             "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
@@ -80,6 +81,7 @@ class TiledStage(Stage):
             "order": ("rows", "columns") if rows > 1 else ("rows",),
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
             "pack": packs[1:] if roles.dot_product else packs,
+            "copy": copies[1:] if roles.dot_product and roles.widens(roles.shared) else copies,
             "unroll": tuple(
                 n for n in (1, 2, 4) if n == 1 or (not roles.window and steps % n == 0)
             ),
@@ -124,7 +126,8 @@ class TiledStage(Stage):
     def search_default(self) -> Decisions:
         knobs = self.knobs
         whole: dict[str, Choice] = {name: values[-1] for name, values in knobs.items()}
-        whole |= {knob: knobs[knob][0] for knob in ("unroll", "prefetch", "order", "parallel")}
+        plain = ("unroll", "prefetch", "order", "copy", "parallel")
+        whole |= {knob: knobs[knob][0] for knob in plain}
         # The two sides of the register tile only make sense together, so all pairs are tried.
         tiles = [
             {**whole, "tile_rows": rows, "vectors": vectors, "fuse_rows": fuse}
@@ -162,11 +165,11 @@ class TiledStage(Stage):
         depth_block, loops[roles.depth] = tiled(sch, loops[roles.depth], [sizes.block_depth])  # type: ignore[assignment]
         *steps, innermost = (loops[axis] for axis in nest.reductions)
         unrolled = [loops[axis] for axis in roles.window if not roles.dot_product]
-        quad: list[Handle | None] = []
+        dot: list[Handle | None] = []
         if roles.dot_product:
-            innermost, four = sch.split(innermost, [None, 4])
+            innermost, group = sch.split(innermost, [None, roles.group])
             columns[2], lanes = sch.split(columns[2], [None, nest.lanes])
-            quad = [lanes, four]
+            dot = [lanes, group]
         if not unrolled and int(decisions["unroll"]) > 1:
             innermost, part = sch.split(innermost, [None, int(decisions["unroll"])])
             unrolled = [part]
@@ -177,15 +180,19 @@ class TiledStage(Stage):
         tiles = (
             [*row_loops, columns[1]] if decisions["order"] == "rows" else [columns[1], *row_loops]
         )
-        inner = [*steps, *unrolled, row_tile, columns[2], *quad]
+        inner = [*steps, *unrolled, row_tile, columns[2], *dot]
         arrange(sch, self.name, [*blocks, depth_block, *tiles, *inner])
         for loop in present([*unrolled, row_tile]):
             sch.unroll(loop)
-        (sch.unroll if quad else sch.vectorize)(columns[2])
+        (sch.unroll if dot else sch.vectorize)(columns[2])
 
         if decisions["pack"] != "no":
             places = present([*blocks, depth_block]) if decisions["pack"] == "block" else []
             self._pack(sch, sizes.tile_columns, places[-1] if places else None)
+        if decisions["copy"] != "no":
+            depths = {"whole": [], "block": [*blocks, depth_block]}
+            around = [*blocks, depth_block, *(row_loops if decisions["order"] == "rows" else ())]
+            self._copy_shared(sch, present(depths.get(str(decisions["copy"]), around)))
         if self.prologue is not None:
             places = present(blocks) if decisions["prologue"] == "block" else []
             is_moved = bool(places) and attempt(sch, sch.compute_at, self.prologue, places[-1])
@@ -197,8 +204,8 @@ class TiledStage(Stage):
             self._finish(sch, epilogue, present([*blocks, *tiles] if at_tile else blocks), at_tile)
         if decisions["parallel"]:
             run_in_parallel(sch, blocks, self.threads)
-        if quad:
-            sch.tensorize(quad[0], roles.dot_product)
+        if roles.dot_product:
+            sch.tensorize(dot[0], roles.dot_product.intrinsic)
         if decisions["prefetch"] and steps and roles.panel is not None:
             position = nest.block.reads.index(roles.panel.buffer)
             distance = int(decisions["prefetch"]) // int(decisions["unroll"])
@@ -238,11 +245,25 @@ class TiledStage(Stage):
         sch.transform_layout(self.name, ("write", 0), f"lambda {', '.join(names)}: ({order},)")
         return str(epilogue)
 
+    def _copied(self, sch: Schedule, operand: Operand) -> Handle:
+        copy: Handle = sch.cache_read(self.name, operand.buffer.name, "global", [self.name])
+        if self.roles.widens(operand):
+            sch.set_dtype(copy, 0, str(self.roles.packed_type))
+        return copy
+
+    def _copy_shared(self, sch: Schedule, around: list[Handle]) -> None:
+        """Copy the operand that the lanes share, so that its rows lie close and need no cast."""
+        assert self.roles.shared is not None
+        copy = self._copied(sch, self.roles.shared)
+        if around:
+            sch.compute_at(copy, around[-1])
+        schedule_map(sch, copy.name, self.target, may_be_parallel=not around)
+
     def _pack(self, sch: Schedule, width: int, place: Handle | None) -> None:
         """Copy the panel operand so that the innermost loops read it in one sweep."""
         roles, panel = self.roles, self.roles.panel
         assert panel is not None and roles.panel_axis is not None
-        copy = sch.cache_read(self.name, panel.buffer.name, "global", [self.name])
+        copy = self._copied(sch, panel)
         names = [f"x{axis}" for axis in range(len(panel.access.indices))]
         across = names[roles.panel_axis]
 
@@ -255,7 +276,8 @@ class TiledStage(Stage):
         depth = [names[axis] for axis in axes if position(axis) >= 0]
         places = [*batch, f"{across} // {width}", *depth, f"{across} % {width}"]
         if roles.dot_product:
-            places[-2:] = [f"{depth[-1]} // 4", places[-1], f"{depth[-1]} % 4"]
+            last, group = depth[-1], roles.group
+            places[-2:] = [f"{last} // {group}", places[-1], f"{last} % {group}"]
         layout = ", ".join(places)
         sch.transform_layout(copy, ("write", 0), f"lambda {', '.join(names)}: ({layout})")
         if place is not None:
@@ -264,7 +286,7 @@ class TiledStage(Stage):
             own = sch.get_loops(copy)[-len(names) :]
             tiled(sch, own[roles.panel_axis], [width])
             if roles.dot_product:
-                tiled(sch, own[axes[-1]], [4])
+                tiled(sch, own[axes[-1]], [roles.group])
         schedule_map(sch, copy.name, self.target, may_be_parallel=place is None)
 
     def _finish(self, sch: Schedule, epilogue: str, places: list[Handle], at_tile: bool) -> None:
