@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from workbench.ir.expr import Holds, IndexValue, walk
-from workbench.ir.index import Var
+from workbench.ir.index import Index, Var, flatten
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 from workbench.space.cpu.nests import Nest, load_cycles, selectors, volume
@@ -32,6 +32,17 @@ def _vector_cycles(nest: Nest, axis: Var) -> float:
     return (nest.cycles + fetch) * math.ceil(axis.extent / nest.lanes) / axis.extent
 
 
+def _fresh_share(nest: Nest, axis: Var, rows: int) -> float:
+    """The share of the loads of some neighbouring rows that no other of those rows has too."""
+    places = [(x.buffer, flatten(x.access.indices, x.buffer.shape)) for x in nest.inputs]
+    shifted = {
+        (buffer, place.substitute({axis: Index.of(axis) + row}))
+        for buffer, place in places
+        for row in range(rows)
+    }
+    return len(shifted) / (rows * len(set(places)))
+
+
 class MapStage(Stage):
     def __init__(self, nest: Nest, target: Target) -> None:
         super().__init__(nest, target)
@@ -43,6 +54,7 @@ class MapStage(Stage):
         tested = nest.block.loops_of(selectors(nest.block)) if self.across is None else ()
         #: Short loops that are unrolled around one register of the vector loop.
         self.unrolled = woven or [x for x in axes if x in tested and x != self.vector][-2:]
+        self.jammed = None if self.across or self.unrolled else self._stencil_axis()
         self.knobs = {"parallel": self.parallel_choices}
         if self.across is not None:
             self.knobs = {
@@ -52,6 +64,18 @@ class MapStage(Stage):
             }
         elif self.vector is not None and not self.unrolled:
             self.knobs = {**self.knobs, "vectors": (0, 1, 2, 4, 8)}
+        if self.jammed is not None:
+            heights = tuple(n for n in (1, 2, 3, 4, 6, 8) if n <= self.jammed.extent)
+            self.knobs = {**self.knobs, "tile_rows": heights}
+
+    def _stencil_axis(self) -> Var | None:
+        """An axis whose neighbouring rows read the same elements, and so gain from going together."""
+        nest = self.nest
+        if nest.has_borders or len(nest.inputs) < 2:
+            return None
+        moving = [x for x in nest.spatial if all(x in each.moves_with for each in nest.inputs)]
+        axes = [x for x in moving if x not in self.run and _fresh_share(nest, x, 2) < 0.9]
+        return axes[-1] if axes else None
 
     def _interleaved_axes(self) -> list[Var]:
         """A short last axis of the output, if the inputs are dense along the one before it."""
@@ -104,7 +128,12 @@ class MapStage(Stage):
         rate = NEAR_BYTES if size < self.target.processor.caches[1] else FAR_BYTES
         each_point = 0.5 if self.across is not None else _vector_cycles(nest, self.vector)
         each_point /= volume(self.unrolled)
-        cycles = max(nest.points * each_point, size / rate)
+        streams = 1.0
+        if self.jammed is not None:
+            rows = int(decisions["tile_rows"])
+            each_point *= _fresh_share(nest, self.jammed, rows)
+            streams = 1 + 0.2 / rows + 0.006 * rows  # Each row is a stream to be read ahead.
+        cycles = max(nest.points * each_point, size / rate) * streams
         return self.shared_out(
             cycles, max(nest.points // min(PIECE, self.vector.extent), 1), decisions["parallel"]
         )
@@ -129,6 +158,15 @@ class MapStage(Stage):
             arrange(sch, self.name, [*outer, chunks, *unrolled, lanes])
             for loop in unrolled:
                 sch.unroll(loop)
+            sch.vectorize(lanes)
+        elif self.jammed is not None and int(decisions["tile_rows"]) > 1:
+            place = others.index(self.jammed)
+            outer[place], rows = tiled(sch, loops[self.jammed], [int(decisions["tile_rows"])])
+            arrange(sch, self.name, [*outer, rows, *(loops[x] for x in self.run)])
+            row = sch.fuse(*(loops[x] for x in self.run)) if self.run[1:] else loops[self.vector]
+            chunks, lanes = tiled(sch, row, [(int(decisions["vectors"]) or 2) * nest.lanes])
+            arrange(sch, self.name, [chunks, rows, lanes])
+            sch.unroll(rows)
             sch.vectorize(lanes)
         else:
             is_short = bool(decisions["parallel"]) and volume(others) < 4 * self.threads

@@ -19,6 +19,8 @@ from workbench.target import Processor
 LATENCY = 4
 #: A reduction loop this short is unrolled whole.
 SHORT = 4
+#: The lines of one set of the first level of cache.
+WAYS = 8
 
 
 class DotProduct(NamedTuple):
@@ -234,13 +236,15 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registe
         if not roles.dot_product:
             arithmetic += vectors * (decisions["pack"] == "no")
             arithmetic += height * 1.5 * (decisions["copy"] == "no")
-    issue = (arithmetic + loads) / 2 + 0.5 / int(decisions["unroll"])
+    issue = (arithmetic + loads) / 2
     # A tile that only just hides the latency stalls at every hiccup, unless the reduction is so
     # short that the next tile can start early. Many rows run out of address registers.
     stalls = LATENCY * (1.15 if volume(nest.reductions) > 9 else 0.5)
     crowding = 1 + 0.04 * max(height - registers // 4 - 2, 0)
     cycles = max(arithmetic + 0.2 * loads, loads, issue, stalls) * crowding
-    return cycles / roles.group
+    # Counting and jumping take slots too, above all on a core that runs a second thread.
+    looping = 0.0 if roles.window else 0.3 / int(decisions["unroll"])
+    return (cycles + looping) / roles.group
 
 
 def _copying(roles: Roles, decisions: Decisions, block: float, is_far: bool) -> float:
@@ -301,6 +305,9 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
             # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
             if block_depth > 16 or block_columns < 256:
                 parts["panel"] += swept * (1.5 if gap % 512 == 0 else 0.6)
+            else:
+                is_crowded = block_depth > WAYS and gap % 512 == 0
+                parts["panel"] += swept * (0.8 * is_crowded + 256 / block_columns)
     return parts
 
 
@@ -322,7 +329,7 @@ def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
             compute += (
                 _step(roles, decisions, height, vectors, processor.vector_registers) * depth * count
             )
-            tiles += ((height * vectors + 12) * passes + 4 * inner_loops * passes) * count
+            tiles += (height * vectors + 20 + 10 * inner_loops) * passes * count
     if nest.has_borders:
         # A tile that touches a border tests each of its loads.
         share = 1 if decisions["fuse_rows"] else 2 * sizes.tile_rows / run + 2 * run / rows
@@ -341,5 +348,6 @@ def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
     tasks = (
         batch * math.ceil(rows / sizes.block_rows) * math.ceil(columns.extent / sizes.block_columns)
     )
+    tiles += 300 * int(decisions["unroll"])  # Longer code has to be fetched, and compiled.
     parts = {"compute": compute, "tiles": tiles, "output": output, "tasks": tasks}
     return parts | _traffic(roles, decisions, processor)

@@ -71,7 +71,9 @@ class TiledStage(Stage):
         most = math.ceil(columns.extent / nest.lanes)
         steps = nest.reductions[-1].extent // roles.group
         packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
-        copies = ("no", "block", "tile", "whole") if roles.shared else ("no",)
+        is_copyable = roles.shared is not None and roles.shared.buffer.name != prologue
+        is_wide = roles.widens(roles.shared)
+        copies = ("no", "block", "tile", "whole") if is_copyable or is_wide else ("no",)
         self.knobs = {
             "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
             "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
@@ -81,7 +83,7 @@ class TiledStage(Stage):
             "order": ("rows", "columns") if rows > 1 else ("rows",),
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
             "pack": packs[1:] if roles.dot_product else packs,
-            "copy": copies[1:] if roles.dot_product and roles.widens(roles.shared) else copies,
+            "copy": copies[1:] if roles.dot_product and is_wide else copies,
             "unroll": tuple(
                 n for n in (1, 2, 4) if n == 1 or (not roles.window and steps % n == 0)
             ),
