@@ -247,6 +247,14 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registe
     return (cycles + looping) / roles.group
 
 
+def _spread(roles: Roles, operand: Operand, sizes: Tiling) -> float:
+    """How much more cache than its size a block takes, when its rows all fall on the same sets."""
+    element = operand.buffer.dtype.bytes
+    gap = (operand.strides[roles.rows[-1]] or 1) * element if roles.rows else element
+    used = min(sizes.block_depth, roles.depth.extent) * element
+    return max(math.gcd(gap, 1 << 16) / used, 1) if operand.strides[roles.depth] == 1 else 1
+
+
 def _copying(roles: Roles, decisions: Decisions, block: float, is_far: bool) -> float:
     """Cycles for each byte of the shared operand, to copy it as often as it needs."""
     if decisions["copy"] == "whole":
@@ -282,8 +290,9 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
                 across = math.ceil(columns.extent / sizes.tile_columns)
                 repeats = math.ceil(columns.extent / block_columns)
                 if not rows_outside:
-                    repeats = across if block > second / 2 else repeats
-                    parts["others"] += size * across / NEAR_BYTES * 0.15 * (block > first / 2)
+                    room = block if is_copied else block * _spread(roles, each, sizes)
+                    share = 0.1 if room <= second / 2 else 0.3 if room <= second else 1.0
+                    parts["others"] += size * across / NEAR_BYTES * share * (block > first / 2)
                 if is_copied:
                     parts["packing"] += size * _copying(roles, decisions, block, is_far)
             elif (block_columns if rows_outside else sizes.tile_columns) < min(columns.extent, 256):
@@ -329,7 +338,9 @@ def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
             compute += (
                 _step(roles, decisions, height, vectors, processor.vector_registers) * depth * count
             )
-            tiles += (height * vectors + 20 + 10 * inner_loops) * passes * count
+            # A later pass first has to wait for the tile's sums so far.
+            waits = 40 * (passes - 1) * (height > 1)
+            tiles += ((height * vectors + 20 + 10 * inner_loops) * passes + waits) * count
     if nest.has_borders:
         # A tile that touches a border tests each of its loads.
         share = 1 if decisions["fuse_rows"] else 2 * sizes.tile_rows / run + 2 * run / rows

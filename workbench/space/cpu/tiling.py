@@ -88,6 +88,7 @@ class TiledStage(Stage):
                 n for n in (1, 2, 4) if n == 1 or (not roles.window and steps % n == 0)
             ),
             "prefetch": (0, 16, 64) if roles.panel and steps >= 16 else (0,),
+            "prefetch_result": (0, 1) if rows > 1 and steps >= 16 else (0,),
             "prologue": ("before", "block") if prologue else ("before",),
             "parallel": self.parallel_choices,
         }
@@ -101,6 +102,8 @@ class TiledStage(Stage):
         tasks = int(parts.pop("tasks"))
         before, inside = self._prologue_cycles(decisions)
         cycles = (sum(parts.values()) + inside) * (1.005 if decisions["prefetch"] else 1)
+        if decisions["prefetch_result"]:
+            cycles *= 0.995 if parts.get("output", 0) > 0.01 * cycles else 1.002
         return before + self.shared_out(cycles, tasks, decisions["parallel"])
 
     def _prologue_cycles(self, decisions: Decisions) -> tuple[float, float]:
@@ -128,7 +131,7 @@ class TiledStage(Stage):
     def search_default(self) -> Decisions:
         knobs = self.knobs
         whole: dict[str, Choice] = {name: values[-1] for name, values in knobs.items()}
-        plain = ("unroll", "prefetch", "order", "copy", "parallel")
+        plain = ("unroll", "prefetch", "prefetch_result", "order", "copy", "parallel")
         whole |= {knob: knobs[knob][0] for knob in plain}
         # The two sides of the register tile only make sense together, so all pairs are tried.
         tiles = [
@@ -208,6 +211,8 @@ class TiledStage(Stage):
             run_in_parallel(sch, blocks, self.threads)
         if roles.dot_product:
             sch.tensorize(dot[0], roles.dot_product.intrinsic)
+        if decisions["prefetch_result"] and present(tiles):
+            attempt(sch, sch.prefetch, present(tiles)[-1], sch.get(self.name).buffer.name)
         if decisions["prefetch"] and steps and roles.panel is not None:
             position = nest.block.reads.index(roles.panel.buffer)
             distance = int(decisions["prefetch"]) // int(decisions["unroll"])
