@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from workbench.analysis.intrinsics import DOT_PRODUCTS, TENSORIZE
 from workbench.ir.expr import Buffer, Call, call
 from workbench.ir.index import Index, Var
-from workbench.ir.program import LoopKind
+from workbench.ir.program import Kernel, Loop, LoopKind, statements
+from workbench.ir.tree import all_loops, splice
 from workbench.lower.nodes import For, Instruction, Prefetch, instructions, stores
 
 AUTO_UNROLL = "pragma_auto_unroll_max_step"
@@ -21,6 +23,15 @@ CACHE_LINE = 64
 MAX_INLINE_PREFETCHES = 8
 
 Body = tuple[Instruction, ...]
+
+
+def with_lanes_vectorized(kernel: Kernel) -> Kernel:
+    """Mark the lanes of each dot product, so that an init taken out of it is vector code too."""
+    for loop in all_loops(kernel):
+        if dict(loop.annotations).get(TENSORIZE) in DOT_PRODUCTS:
+            lanes = next(x for x in statements([loop]) if isinstance(x, Loop) and x.extent > 1)
+            kernel = splice(kernel, lanes, [replace(lanes, kind=LoopKind.VECTORIZED)])
+    return kernel
 
 
 def apply_hints(body: Sequence[Instruction]) -> Body:
@@ -50,7 +61,7 @@ def _in_lanes(loop: For) -> For:
     That is still plain arithmetic. A back end that knows the shape uses one instruction for it.
     """
     if loop.var.extent > 1:
-        return loop._replace(kind=LoopKind.VECTORIZED, body=_summed(loop.body))
+        return loop._replace(body=_summed(loop.body))
     return loop._replace(body=tuple(_in_lanes(x) if isinstance(x, For) else x for x in loop.body))
 
 

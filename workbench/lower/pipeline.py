@@ -9,7 +9,7 @@ from workbench.errors import BuildError
 from workbench.ir.program import Kernel, LoopKind
 from workbench.ir.tree import all_loops
 from workbench.lower.flatten import Flattener, hoist_inits
-from workbench.lower.hints import apply_hints
+from workbench.lower.hints import apply_hints, with_lanes_vectorized
 from workbench.lower.nodes import Allocation, For, Function, Instruction, Place
 from workbench.lower.registers import keep_in_registers
 from workbench.lower.specialise import specialise
@@ -51,7 +51,7 @@ def lower(
             )
     storage = plan_storage(kernel)
     flattener = Flattener(storage.layouts, check_all)
-    body = flattener.body(hoist_inits(kernel).body)
+    body = flattener.body(hoist_inits(with_lanes_vectorized(kernel)).body)
     body = _scalar(body) if keep_loops else apply_hints(body)
     body = specialise(body, target.processor.vector_bytes)
     body, registers = (body, []) if keep_loops else keep_in_registers(body)

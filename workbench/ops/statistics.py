@@ -66,7 +66,9 @@ def softmax(draft: Draft, x: Tensor, axes: Sequence[int], log: bool = False) -> 
         logarithm = draft.store("Log", apply("log1p({0} + ({1} - 1.0))", rest, ties))
         return apply("{0} - {1}", shifted, _spread(logarithm, x, axes))
     powers = draft.store("Exp", apply("exp({0})", shifted))
-    return apply("{0} / {1}", powers, _spread(reduced(draft, "Sum", "sum", powers, axes), x, axes))
+    total = _spread(reduced(draft, "Sum", "sum", powers, axes), x, axes)
+    # One division for each row. The sum is at least 1, so its reciprocal cannot overflow.
+    return apply("{0} * (1 / {1})", powers, total)
 
 
 def log_sum_exp(draft: Draft, x: Tensor, axes: Sequence[int]) -> Tensor:

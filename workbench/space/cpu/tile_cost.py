@@ -247,6 +247,11 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registe
     return (cycles + looping) / roles.group
 
 
+def _is_gathered(decisions: Decisions) -> bool:
+    """Whether the shared operand's part of one register tile is copied to lie together."""
+    return decisions["copy"] == "tile" and decisions["order"] == "rows"
+
+
 def _spread(roles: Roles, operand: Operand, sizes: Tiling) -> float:
     """How much more cache than its size a block takes, when its rows all fall on the same sets."""
     element = operand.buffer.dtype.bytes
@@ -260,7 +265,7 @@ def _copying(roles: Roles, decisions: Decisions, block: float, is_far: bool) -> 
     if decisions["copy"] == "whole":
         return 2 / (FAR_BYTES if is_far else NEAR_BYTES)
     sizes = tiling(roles, decisions)
-    if decisions["copy"] == "tile" and decisions["order"] == "rows":
+    if _is_gathered(decisions):
         block *= sizes.tile_rows / sizes.block_rows
     first, second, _ = roles.processor.caches
     rate = NEAR_BYTES if block < first / 2 else NEAR_BYTES / 2 if block < second / 4 else FAR_BYTES
@@ -293,6 +298,11 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
                     room = block if is_copied else block * _spread(roles, each, sizes)
                     share = 0.1 if room <= second / 2 else 0.3 if room <= second else 1.0
                     parts["others"] += size * across / NEAR_BYTES * share * (block > first / 2)
+                gap = abs(each.strides[nest.reductions[-1]] or 0) * element
+                if gap > 64 and gap * block_depth > first and not _is_gathered(decisions):
+                    # Each step reads another line, which the prefetcher does not foresee.
+                    lines = size / element * across / sizes.tile_rows
+                    parts["others"] += lines * (2.0 if gap % 512 == 0 else 0.5)
                 if is_copied:
                     parts["packing"] += size * _copying(roles, decisions, block, is_far)
             elif (block_columns if rows_outside else sizes.tile_columns) < min(columns.extent, 256):
@@ -310,7 +320,7 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
             speed = 0.3 if each.strides[columns] == 1 else 0.5
             copies = row_blocks if decisions["pack"] == "block" else 1.6 if is_far else 1.3
             parts["packing"] += size / element * copies * speed
-        elif gap > 2 * sizes.tile_columns * element and gap * block_depth > first:
+        elif gap > 2 * sizes.tile_columns * element and (gap * block_depth > first or is_far):
             # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
             if block_depth > 16 or block_columns < 256:
                 parts["panel"] += swept * (1.5 if gap % 512 == 0 else 0.6)

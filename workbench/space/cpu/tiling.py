@@ -70,6 +70,8 @@ class TiledStage(Stage):
         rows = volume(roles.rows)
         most = math.ceil(columns.extent / nest.lanes)
         steps = nest.reductions[-1].extent // roles.group
+        # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
+        unrolls = () if roles.window else (2, 4) if nest.output.buffer.dtype.is_float else (2,)
         packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
         is_copyable = roles.shared is not None and roles.shared.buffer.name != prologue
         is_wide = roles.widens(roles.shared)
@@ -84,9 +86,7 @@ class TiledStage(Stage):
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
             "pack": packs[1:] if roles.dot_product else packs,
             "copy": copies[1:] if roles.dot_product and is_wide else copies,
-            "unroll": tuple(
-                n for n in (1, 2, 4) if n == 1 or (not roles.window and steps % n == 0)
-            ),
+            "unroll": (1, *(n for n in unrolls if steps % n == 0)),
             "prefetch": (0, 16, 64) if roles.panel and steps >= 16 else (0,),
             "prefetch_result": (0, 1) if rows > 1 and steps >= 16 else (0,),
             "prologue": ("before", "block") if prologue else ("before",),
