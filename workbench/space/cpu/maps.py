@@ -69,7 +69,7 @@ class MapStage(Stage):
             self.knobs = {**self.knobs, "tile_rows": heights}
 
     def _stencil_axis(self) -> Var | None:
-        """An axis whose neighbouring rows read the same elements, and so gain from going together."""
+        """An axis whose neighbouring rows read the same elements, and so go well together."""
         nest = self.nest
         if nest.has_borders or len(nest.inputs) < 2:
             return None

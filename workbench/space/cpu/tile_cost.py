@@ -21,6 +21,8 @@ LATENCY = 4
 SHORT = 4
 #: The lines of one set of the first level of cache.
 WAYS = 8
+#: Cycles lost on a line from a far cache that was not read ahead, with others in flight.
+MISS = 10
 
 
 class DotProduct(NamedTuple):
@@ -299,10 +301,13 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
                     share = 0.1 if room <= second / 2 else 0.3 if room <= second else 1.0
                     parts["others"] += size * across / NEAR_BYTES * share * (block > first / 2)
                 gap = abs(each.strides[nest.reductions[-1]] or 0) * element
-                if gap > 64 and gap * block_depth > first and not _is_gathered(decisions):
+                if gap > 64 and gap * block_depth > first:
                     # Each step reads another line, which the prefetcher does not foresee.
-                    lines = size / element * across / sizes.tile_rows
-                    parts["others"] += lines * (2.0 if gap % 512 == 0 else 0.5)
+                    lines = size / element / sizes.tile_rows
+                    if is_far and decisions["copy"] in ("no", "tile"):
+                        parts["others"] += lines * repeats * MISS
+                    if not _is_gathered(decisions):
+                        parts["others"] += lines * across * (2.0 if gap % 512 == 0 else 0.5)
                 if is_copied:
                     parts["packing"] += size * _copying(roles, decisions, block, is_far)
             elif (block_columns if rows_outside else sizes.tile_columns) < min(columns.extent, 256):
@@ -313,17 +318,20 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
         width = block_columns if rows_outside else min(sizes.tile_columns, columns.extent)
         block, swept = block_depth * width * element, size * sweeps * row_blocks / NEAR_BYTES
         if block > first * 0.75 and sweeps > 1:
-            parts["panel"] += swept * (0.08 if block <= second * 0.55 else 0.8)
+            parts["panel"] += swept * min(0.08 + max(block / second - 0.55, 0) * 1.5, 0.8)
         parts["panel"] += size * row_blocks / FAR_BYTES * (0.25 if is_far else 0.1)
         gap = abs(each.strides[nest.reductions[-1]] or 0) * element
         if decisions["pack"] != "no":
             speed = 0.3 if each.strides[columns] == 1 else 0.5
             copies = row_blocks if decisions["pack"] == "block" else 1.6 if is_far else 1.3
             parts["packing"] += size / element * copies * speed
+            if decisions["pack"] == "block" and block_depth * block_columns * element > second:
+                parts["packing"] += size * row_blocks / FAR_BYTES  # It leaves the cache unused.
         elif gap > 2 * sizes.tile_columns * element and (gap * block_depth > first or is_far):
             # Rows far apart defeat the prefetcher; a power of two also crowds the cache's sets.
             if block_depth > 16 or block_columns < 256:
                 parts["panel"] += swept * (1.5 if gap % 512 == 0 else 0.6)
+                parts["panel"] += size * row_blocks / 64 * MISS * is_far
             else:
                 is_crowded = block_depth > WAYS and gap % 512 == 0
                 parts["panel"] += swept * (0.8 * is_crowded + 256 / block_columns)
@@ -341,6 +349,10 @@ def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
     run = rows if len(roles.rows) <= 1 else sizes.run
     passes = math.ceil(roles.depth.extent / sizes.block_depth)
     inner_loops = 0 if roles.window else depth / nest.reductions[-1].extent
+    element = nest.output.buffer.dtype.bytes
+    block = sizes.block_rows * min(sizes.block_columns, columns.extent) * element
+    # A later pass first has to wait for the tile's sums so far.
+    waits = (passes - 1) * (40 if block > processor.caches[1] / 8 else 0)
     compute = tiles = 0.0
     for height, down in _pieces(run, sizes.tile_rows):
         for width, across in _pieces(columns.extent, sizes.tile_columns):
@@ -348,17 +360,13 @@ def estimate(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
             compute += (
                 _step(roles, decisions, height, vectors, processor.vector_registers) * depth * count
             )
-            # A later pass first has to wait for the tile's sums so far.
-            waits = 40 * (passes - 1) * (height > 1)
             tiles += ((height * vectors + 20 + 10 * inner_loops) * passes + waits) * count
     if nest.has_borders:
         # A tile that touches a border tests each of its loads.
         share = 1 if decisions["fuse_rows"] else 2 * sizes.tile_rows / run + 2 * run / rows
         compute *= 1 + min(share, 1) * (1 if roles.window == nest.reductions else 3)
 
-    element = nest.output.buffer.dtype.bytes
     result = rows * columns.extent * batch * element
-    block = sizes.block_rows * min(sizes.block_columns, columns.extent) * element
     rate = 4 * NEAR_BYTES if block < processor.caches[1] / 4 else FAR_BYTES
     # With more than one pass, the block of the result is also cleared first and read again.
     output = (passes if passes > 1 else decisions["fuse_rows"] == 1) * result / rate

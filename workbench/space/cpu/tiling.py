@@ -81,7 +81,7 @@ class TiledStage(Stage):
             "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
             "rows": _up_to(rows, 16),
             "columns": _up_to(columns.extent, nest.lanes * 2),
-            "depth": _up_to(roles.depth.extent, 32 if rows > 4 else 4),
+            "depth": _up_to(roles.depth.extent, 32 if rows > 16 else 4),
             "order": ("rows", "columns") if rows > 1 else ("rows",),
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
             "pack": packs[1:] if roles.dot_product else packs,
