@@ -169,7 +169,7 @@ def test_products_of_bytes_use_the_dot_product(threads):
     assert "tensorize" in repr(wb.default_schedule(made, wb.Target("cpu", threads)).trace)
 
 
-@pytest.mark.parametrize("name", ["matmul", "transposed_a", "bytes", "halves", "strided_last"])
+@pytest.mark.parametrize("name", ["transposed_a", "bytes", "halves"])
 @pytest.mark.parametrize("place", ["block", "tile", "whole"])
 def test_the_shared_operand_may_be_copied_anywhere(name, place):
     made, arrays, expected = expected_for(name)

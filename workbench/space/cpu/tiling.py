@@ -73,9 +73,11 @@ class TiledStage(Stage):
         # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
         unrolls = () if roles.window else (2, 4) if nest.output.buffer.dtype.is_float else (2,)
         packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
-        is_copyable = roles.shared is not None and roles.shared.buffer.name != prologue
-        is_wide = roles.widens(roles.shared)
-        copies = ("no", "block", "tile", "whole") if is_copyable or is_wide else ("no",)
+        shared, is_wide = roles.shared, roles.widens(roles.shared)
+        # A dense operand of the right type is as fast where it lies.
+        is_strided = shared is not None and shared.strides[nest.reductions[-1]] not in (0, 1)
+        is_copyable = is_wide or (is_strided and not prologue and not roles.window)
+        copies = ("no", "block", "tile", "whole") if is_copyable else ("no",)
         self.knobs = {
             "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
             "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
