@@ -62,13 +62,13 @@ def test_a_folder_that_is_a_file_is_named(tmp_path):
         lab.copy_lessons(tmp_path / "taken")
 
 
-@pytest.mark.parametrize("folder", [[], ["course"]])
-def test_lab_becomes_jupyterlab_on_the_tour(tmp_path, monkeypatch, folder):
+@pytest.mark.parametrize(("first", "last"), [([], []), (["course"], []), ([], ["course"])])
+def test_lab_becomes_jupyterlab_on_the_tour(tmp_path, monkeypatch, first, last):
     started = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "execv", lambda _, command: started.extend(command))
-    main(["lab", "--no-browser", "--port", "9", *folder, "--", "--ip=127.0.0.1"])
-    place = tmp_path.resolve() / (folder or [lab.DEFAULT_FOLDER])[0]
+    main(["lab", *first, "--no-browser", "--port", "9", *last, "--", "--ip=127.0.0.1"])
+    place = tmp_path.resolve() / (first or last or [lab.DEFAULT_FOLDER])[0]
     assert (place / lab.TOUR).exists()
     assert started[1:] == [
         "-m",

@@ -31,7 +31,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse leaves over what follows `--` if a flag stands between that and a positional.
+    if rest[:1] == ["--"] and hasattr(options, "passed_on"):
+        options.passed_on = [*options.passed_on, *rest[1:]]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         status = int(options.run(options) or 0)
         sys.stdout.flush()

@@ -32,7 +32,7 @@ def add_command(subparsers: Any) -> None:
     parser.add_argument(
         "folder", nargs="?", default=DEFAULT_FOLDER, help="where to work (default: %(default)s)"
     )
-    parser.add_argument("jupyter_options", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("passed_on", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     parser.add_argument("--port", type=int, help="the port to listen on")
@@ -41,7 +41,7 @@ def add_command(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    folder, options = arguments.folder, list(arguments.jupyter_options)
+    folder, options = arguments.folder, list(arguments.passed_on)
     if folder.startswith("--"):
         folder, options = DEFAULT_FOLDER, [folder, *options]
     options += ["--no-browser"] * arguments.no_browser + ["--allow-root"] * arguments.allow_root
