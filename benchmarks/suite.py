@@ -20,6 +20,8 @@ import workbench as wb
 from workbench.analysis.work import argument_bytes, operations
 from workbench.runtime.roofs import measure_roofs
 
+TURNS = 11
+
 
 def measure_row(make, target, seconds, database):
     os.environ["HL_NUM_THREADS"] = str(target.threads)
@@ -31,13 +33,21 @@ def measure_row(make, target, seconds, database):
     for run in runs.values():
         row.arrays[-1][...] = 99
         run(*row.arrays)
-        fair.assert_agrees(row.arrays[-1], row.expected)
+        is_float = row.arrays[-1].dtype.kind == "f"
+        fair.assert_agrees(row.arrays[-1], row.expected, 1e-4 if is_float else 0)
     # One quick turn finds the peers that are in the running.
     first = fair.interleaved(row.peers, target.threads, 1, 0.02)
-    close = {name: row.peers[name] for name in first if first[name] < 1.3 * min(first.values())}
+    close = {name: row.peers[name] for name in first if first[name] < 1.6 * min(first.values())}
     ours = {name: lambda run=run: run(*row.arrays) for name, run in runs.items()}
-    times = fair.interleaved({**ours, **close}, target.threads)
+    times = fair.interleaved({**ours, **close}, target.threads, TURNS)
     return row, times, min(close, key=times.get)
+
+
+def highest_roofs(target):
+    """The best of several measurements, since a busy neighbour can only lower them."""
+    found = [measure_roofs(target) for _ in range(5)]
+    rates = {level: max(x.bandwidths[level] for x in found) for level in found[0].bandwidths}
+    return max(found, key=lambda x: x.peak)._replace(bandwidths=rates)
 
 
 def share_of_limit(row, seconds, roofs, target):
@@ -87,7 +97,7 @@ def main():
     parser.add_argument("--arch")
     options = parser.parse_args()
     targets = [wb.Target("cpu", threads, options.arch) for threads in options.threads]
-    roofs = {target: measure_roofs(target) for target in targets}
+    roofs = {target: highest_roofs(target) for target in targets}
     print(fair.machine())
     for limits in roofs.values():
         rates = ", ".join(f"{x} {rate / 1e9:.0f} GB/s" for x, rate in limits.bandwidths.items())

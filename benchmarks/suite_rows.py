@@ -51,7 +51,8 @@ def matmul(m, n, k, target, dtype="f32", batch=(), transpose_b=False):
     return Row(kernel, [a, b, c], a.astype(np.float64) @ right, found)
 
 
-def integer_matmul(size, target):
+def integer_matmul(size, target, exact=False):
+    """On bytes of any size. Without VNNI, ONNX Runtime saturates unless B is made unsigned."""
     kernel = wb.parse(f"""
 def matmul(A: u8[{size}, {size}], B: i8[{size}, {size}], C: i32[{size}, {size}]):
     for i, j in grid({size}, {size}):
@@ -59,8 +60,12 @@ def matmul(A: u8[{size}, {size}], B: i8[{size}, {size}], C: i32[{size}, {size}])
         for k in range({size}):
             C[i, j] += i32(A[i, k]) * i32(B[k, j])""").kernels[0]
     a, b, c = example_arrays(kernel)
-    nodes = [("MatMulInteger", ["a", "b"], "c", {})]
-    found = {"ORT": peers.onnx_runtime(nodes, {"a": a, "b": b}, {}, target.threads)}
+    rng = np.random.default_rng(0)
+    a[...], b[...] = rng.integers(0, 256, a.shape), rng.integers(-128, 128, b.shape)
+    zeros = {"a_zero": np.uint8(0), "b_zero": np.uint8(128)} if exact else {}
+    inputs = {"a": a, "b": b.view(np.uint8) ^ 128 if exact else b}
+    nodes = [("MatMulInteger", [*inputs, *zeros], "c", {})]
+    found = {"ORT": peers.onnx_runtime(nodes, inputs, zeros, target.threads)}
     return Row(kernel, [a, b, c], a.astype(np.float64) @ b, found)
 
 
@@ -315,8 +320,9 @@ FUSED = {
     "attention 12×256×64": partial(attention, 12, 256, 64),
     "blur 1536×2560": partial(blur, 1536, 2560),
 }
-WINOGRAD = {
+#: Rows that another row already stands for, which are kept out of the goals' means.
+VARIANTS = {
     f"Winograd {side}², {channels}→{channels}, 3×3/1": partial(winograd_convolution, side, channels)
     for side, channels in ((56, 64), (28, 128), (14, 256))
-}
-GROUPS = {"operators": OPERATORS, "fused": FUSED, "Winograd": WINOGRAD}
+} | {"integer matmul 512³, exact peer": partial(integer_matmul, 512, exact=True)}
+GROUPS = {"operators": OPERATORS, "fused": FUSED, "variants": VARIANTS}

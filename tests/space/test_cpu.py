@@ -184,6 +184,23 @@ def test_a_sum_in_a_shared_loop_is_scheduled_like_any_other():
     assert "compose_reduction" in steps and "rfactor" in steps
 
 
+@pytest.mark.parametrize("rows", [2, 3, 8])
+def test_a_stencil_computes_neighbouring_rows_together(rows):
+    made, arrays, expected = expected_for("blur")
+    sketch = next(each for each in sketches(made, TARGET) if each.name == "nests-inlined")
+    sch = wb.Schedule(made)
+    sketch.apply(sch, {**sketch.default(), "0.tile_rows": rows})
+    assert f"unrolled({rows})" in sch.mod.script()
+    assert_right(sch, arrays, expected)
+
+
+def test_a_dot_product_is_started_by_vector_code():
+    target = wb.Target("cpu", threads=1, arch="avx2")
+    sch = wb.default_schedule(ops.matmul(6, 16, 64, "i16", out_dtype="i32"), target)
+    assert "tensorize" in repr(sch.trace)
+    assert "store i32 0" not in wb.build(sch, target).source("llvm")
+
+
 def test_samples_are_seeded_and_differ():
     made = ops.matmul(64, 64, 64)
     first, again = (wb.sample_schedules(made, TARGET, 6, seed=3) for _ in range(2))
