@@ -68,6 +68,19 @@ def test_a_resumed_search_adds_to_the_plots_and_old_trials_still_open():
     assert "There is no trial 22" in send(kind="open", trial=22)
 
 
+def test_a_resumed_search_that_is_stopped_at_once_keeps_the_earlier_best():
+    first, opened = SyntheticRun(max_trials=50), []
+    dashboard = Dashboard(first, on_open=opened.append)
+    send = page_of(dashboard)
+    first.advance(14)
+    send(kind="stop")
+    send(kind="start", settings={})
+    send(kind="stop")
+    send(kind="best", trial=1)
+    assert opened[0].mod == first.best_schedule("a").mod
+    assert dashboard.summary["script"].endswith(opened[0].trace.as_python())
+
+
 def test_five_thousand_trials_make_few_updates_and_a_small_state():
     run = SyntheticRun([f"task_{number}" for number in range(50)], max_trials=5000)
     dashboard, updates = Dashboard(run), []

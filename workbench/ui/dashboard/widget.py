@@ -33,6 +33,14 @@ _PLOT_PERIOD, _PICTURE_PERIOD = 0.4, 10.0
 _BUDGETS = {"max_trials": 256, "max_trials_per_task": None, "max_seconds": None}
 
 
+def _timed_tasks(event: events.Event) -> list[str]:
+    if isinstance(event, events.Trial):
+        return [] if event.seconds is None else [event.task]
+    if isinstance(event, events.SearchStarted | events.Progress | events.SearchFinished):
+        return [status.name for status in event.tasks if status.best_seconds is not None]
+    return []
+
+
 def _keep_warnings_out_of_cells() -> Callable[[], None]:
     """Until the result is called, do not print a search's warnings: the dashboard shows them.
 
@@ -92,6 +100,8 @@ class Dashboard(anywidget.AnyWidget):
         self._lock = threading.RLock()
         self._controls = threading.RLock()
         self._run_of_trial: list[TuningRun] = []
+        #: The latest run that timed each task. One that was stopped at once knows no best.
+        self._run_of_best: dict[str, TuningRun] = {}
         self._phase = "ready"
         self._script: tuple[object, str] = None, ""
         self._saved = SavedPicture()
@@ -176,6 +186,7 @@ class Dashboard(anywidget.AnyWidget):
         def take(event: events.Event) -> None:
             with self._lock:
                 self._tally.add(event)
+                self._run_of_best |= dict.fromkeys(_timed_tasks(event), run)
                 if isinstance(event, events.Trial):
                     self._run_of_trial.append(run)
                 elif isinstance(event, events.SearchFinished):
@@ -241,9 +252,9 @@ class Dashboard(anywidget.AnyWidget):
         """The best schedule of the task that takes the most time, as Python."""
         measured = [task for task in self._tally.tasks.values() if task.best]
         task = max(measured, key=lambda task: task.weight * (task.best or 0), default=None)
-        if self.run and task and (task.name, task.best) != self._script[0]:
+        if task and (task.name, task.best) != self._script[0]:
             try:
-                steps = self.run.best_schedule(task.name).trace.as_python()
+                steps = self._run_of_best[task.name].best_schedule(task.name).trace.as_python()
             except Error as error:
                 _LOG.debug("The dashboard cannot show the best of %s: %s", task.name, error)
                 steps = ""
@@ -280,7 +291,7 @@ class Dashboard(anywidget.AnyWidget):
                 case {"kind": "best", "trial": number} if self.run:
                     # The final comparison may have crowned another than the fastest dot.
                     name = self._trial(number).task
-                    self._show(self.run.best_schedule(name))
+                    self._show(self._run_of_best.get(name, self.run).best_schedule(name))
                     self._note(f"The best schedule of {name} is open in the explorer.")
         except Error as error:
             self._note(str(error), is_problem=True)
