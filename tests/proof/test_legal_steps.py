@@ -128,6 +128,7 @@ CASES = [
         PADDED_CONVOLUTION,
         "split('x', [None, 4]); cache_read('Y', 0); compute_at('A_global', 'x_0')",
     ),
+    (LOWER_TRIANGLE, "cache_read('C', 0); set_scope('T', 0, 'local')"),
     # The cache copies elements of T that nothing wrote; inlined, they would be read outside A.
     (LOWER_TRIANGLE, "cache_read('C', 0); compute_inline('T')"),
 ]

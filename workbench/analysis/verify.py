@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -117,13 +118,20 @@ def _is_as_written(kernel: Kernel, block: Block) -> bool:
     )
 
 
-def _is_copy(block: Block) -> bool:
-    return block.init is None and block.loads == (block.value,)
+def _stem(buffer: Buffer) -> str:
+    """The name from which those of its copies were made, whatever `set_scope` has added since."""
+    return re.split("_(?:global|local|shared|wmma)", buffer.name)[0]
 
 
-def _joins_partial_results(block: Block, name: str) -> bool:
+def _fills_a_cache(block: Block, buffer: Buffer) -> bool:
+    is_copy = block.init is None and block.loads == (block.value,)
+    return is_copy and block.buffer.name.startswith(f"{_stem(buffer)}_")
+
+
+def _joins_partial_results(block: Block, buffer: Buffer) -> bool:
     """Whether it is the second step that `rfactor` makes, which runs over a whole box."""
-    return block.buffer.name == name and any(x.name.startswith(f"{name}_rf") for x in block.reads)
+    is_partial = (x.name.startswith(_stem(buffer)) and "_rf" in x.name for x in block.reads)
+    return block.buffer == buffer and any(is_partial)
 
 
 def _unwritten(kernel: Kernel) -> Iterator[Violation]:
@@ -137,8 +145,8 @@ def _unwritten(kernel: Kernel) -> Iterator[Violation]:
                 not Point("", use.site.variables).is_exact(use.access)
                 # Placed stages and caches round their regions up, and may carry unused elements.
                 or not _is_as_written(kernel, use.block)
-                or (_is_copy(use.block) and use.block.buffer.name.startswith(f"{buffer.name}_"))
-                or _joins_partial_results(use.block, buffer.name)
+                or _fills_a_cache(use.block, buffer)
+                or _joins_partial_results(use.block, buffer)
             ):
                 continue
             try:
