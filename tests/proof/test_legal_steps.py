@@ -129,6 +129,8 @@ CASES = [
         "split('x', [None, 4]); cache_read('Y', 0); compute_at('A_global', 'x_0')",
     ),
     (LOWER_TRIANGLE, "cache_read('C', 0); set_scope('T', 0, 'local')"),
+    (LOWER_TRIANGLE, "cache_read('C', 0); set_dtype('T_global', 0, 'f64')"),
+    (LOWER_TRIANGLE, "cache_read('C', 0); set_dtype('T', 0, 'f64')"),
     # The cache copies elements of T that nothing wrote; inlined, they would be read outside A.
     (LOWER_TRIANGLE, "cache_read('C', 0); compute_inline('T')"),
 ]

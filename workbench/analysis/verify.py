@@ -11,6 +11,7 @@ from workbench.analysis.bounds import overruns
 from workbench.analysis.dependences import Conflict, carried_conflict
 from workbench.analysis.lifetimes import unwritten_element
 from workbench.analysis.presburger import Point, UndecidedError
+from workbench.ir.expr import Buffer, Call
 from workbench.ir.expr_text import index_text
 from workbench.ir.node import per_node
 from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
@@ -124,7 +125,10 @@ def _stem(buffer: Buffer) -> str:
 
 
 def _fills_a_cache(block: Block, buffer: Buffer) -> bool:
-    is_copy = block.init is None and block.loads == (block.value,)
+    value = block.value
+    while isinstance(value, Call) and value.op == "cast":
+        value = value.args[0]
+    is_copy = block.init is None and block.loads == (value,)
     return is_copy and block.buffer.name.startswith(f"{_stem(buffer)}_")
 
 
