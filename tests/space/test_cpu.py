@@ -38,6 +38,10 @@ def f(A: f32[23, 37], B: f32[21, 35]):
         T[y, x] = A[y, x] + A[y, x + 1] + A[y, x + 2]
     for y, x in grid(21, 35):
         B[y, x] = T[y, x] + T[y + 1, x] + T[y + 2, x]""",
+    "weighted_stencil": """
+def f(A: f32[23, 37], W: f32[3], B: f32[21, 37]):
+    for y, x in grid(21, 37):
+        B[y, x] = W[0] * A[y, x] + W[1] * A[y + 1, x] + W[2] * A[y + 2, x]""",
     "attention": """
 def f(Q: f32[2, 27, 9], K: f32[2, 19, 9], V: f32[2, 19, 9], Y: f32[2, 27, 9]):
     for b, i in grid(2, 27):

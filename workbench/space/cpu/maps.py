@@ -34,13 +34,14 @@ def _vector_cycles(nest: Nest, axis: Var) -> float:
 
 def _fresh_share(nest: Nest, axis: Var, rows: int) -> float:
     """The share of the loads of some neighbouring rows that no other of those rows has too."""
-    places = [(x.buffer, flatten(x.access.indices, x.buffer.shape)) for x in nest.inputs]
+    moving = [each for each in nest.inputs if axis in each.moves_with]
+    places = {(each.buffer, flatten(each.access.indices, each.buffer.shape)) for each in moving}
     shifted = {
         (buffer, place.substitute({axis: Index.of(axis) + row}))
         for buffer, place in places
         for row in range(rows)
     }
-    return len(shifted) / (rows * len(set(places)))
+    return len(shifted) / (rows * len(places)) if places else 1.0
 
 
 class MapStage(Stage):
@@ -73,8 +74,7 @@ class MapStage(Stage):
         nest = self.nest
         if nest.has_borders or len(nest.inputs) < 2:
             return None
-        moving = [x for x in nest.spatial if all(x in each.moves_with for each in nest.inputs)]
-        axes = [x for x in moving if x not in self.run and _fresh_share(nest, x, 2) < 0.9]
+        axes = [x for x in nest.spatial if x not in self.run and _fresh_share(nest, x, 2) < 0.9]
         return axes[-1] if axes else None
 
     def _interleaved_axes(self) -> list[Var]:

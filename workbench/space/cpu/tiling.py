@@ -31,7 +31,8 @@ from workbench.space.cpu.stage import (
     run_in_parallel,
     tiled,
 )
-from workbench.space.cpu.tile_cost import estimate, roles_for, tiling
+from workbench.space.cpu.tile_cost import estimate
+from workbench.space.cpu.tile_shape import roles_for, tiling
 from workbench.space.sketch import Choice, Decisions
 from workbench.target import Target
 
@@ -96,11 +97,11 @@ class TiledStage(Stage):
         }
 
     def features(self, decisions: Decisions) -> Mapping[str, float]:
-        parts = estimate(self.roles, decisions, self.target.processor)
+        parts = estimate(self.roles, decisions)
         return {**parts, **tiling(self.roles, decisions)._asdict()}
 
     def cost(self, decisions: Decisions) -> float:
-        parts = estimate(self.roles, decisions, self.target.processor)
+        parts = estimate(self.roles, decisions)
         tasks = int(parts.pop("tasks"))
         before, inside = self._prologue_cycles(decisions)
         cycles = (sum(parts.values()) + inside) * (1.005 if decisions["prefetch"] else 1)
