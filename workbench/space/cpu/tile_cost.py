@@ -8,7 +8,6 @@ from workbench.space.cpu.nests import Operand, load_cycles, volume
 from workbench.space.cpu.stage import FAR_BYTES, NEAR_BYTES
 from workbench.space.cpu.tile_shape import Roles, Tiling, tiling
 from workbench.space.sketch import Decisions
-from workbench.target import Processor
 
 #: Cycles before a multiply-add's result can be used again.
 LATENCY = 4
@@ -23,7 +22,8 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
     return [(n, count) for n, count in ((size, extent // size), (extent % size, 1)) if n and count]
 
 
-def _fits_registers(roles: Roles, sizes: Tiling, processor: Processor) -> bool:
+def _fits_registers(roles: Roles, sizes: Tiling) -> bool:
+    processor = roles.processor
     vectors = math.ceil(min(sizes.tile_columns, roles.columns.extent) / roles.nest.lanes)
     operands = vectors + 1 if sizes.tile_rows > 1 else 1
     if roles.group == 2:
@@ -35,7 +35,7 @@ def _fits_registers(roles: Roles, sizes: Tiling, processor: Processor) -> bool:
     return sizes.tile_rows * vectors + operands <= processor.vector_registers
 
 
-def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registers: int) -> float:
+def _step(roles: Roles, decisions: Decisions, height: int, vectors: int) -> float:
     """Cycles for one step of the reduction on one register tile."""
     nest, columns = roles.nest, roles.columns
     loads = 0.0
@@ -57,7 +57,7 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int, registe
     # A tile that only just hides the latency stalls at every hiccup, unless the reduction is so
     # short that the next tile can start early. Many rows run out of address registers.
     stalls = LATENCY * (1.15 if volume(nest.reductions) > 9 else 0.5)
-    crowding = 1 + 0.04 * max(height - registers // 4 - 2, 0)
+    crowding = 1 + 0.04 * max(height - roles.processor.vector_registers // 4 - 2, 0)
     cycles = max(arithmetic + 0.2 * loads, loads, issue, stalls) * crowding
     # Counting and jumping take slots too, above all on a core that runs a second thread.
     looping = 0.0 if roles.window else 0.3 / int(decisions["unroll"])
@@ -89,10 +89,10 @@ def _copying(roles: Roles, decisions: Decisions, block: float, is_far: bool) -> 
     return math.ceil(roles.columns.extent / sizes.block_columns) / rate
 
 
-def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[str, float]:
+def _traffic(roles: Roles, decisions: Decisions) -> dict[str, float]:
     """Cycles spent waiting for operands, and packing them."""
     nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
-    first, second, _ = processor.caches
+    first, second, _ = roles.processor.caches
     row_blocks = math.ceil(volume(roles.rows) / sizes.block_rows)
     passes = math.ceil(roles.depth.extent / sizes.block_depth)
     block_columns = min(sizes.block_columns, columns.extent)
@@ -156,10 +156,10 @@ def _traffic(roles: Roles, decisions: Decisions, processor: Processor) -> dict[s
 def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
     """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
     nest, columns, sizes = roles.nest, roles.columns, tiling(roles, decisions)
-    processor = roles.processor
+    second = roles.processor.caches[1]
     is_ragged = columns.extent % sizes.block_columns or roles.depth.extent % sizes.block_depth
     # An intrinsic has no masked form, so its blocks have to divide the loops.
-    if not _fits_registers(roles, sizes, processor) or (roles.dot_product and is_ragged):
+    if not _fits_registers(roles, sizes) or (roles.dot_product and is_ragged):
         return {"compute": math.inf, "tasks": 1}
     rows, depth, batch = volume(roles.rows), volume(nest.reductions), volume(roles.batch)
     run = rows if len(roles.rows) <= 1 else sizes.run
@@ -168,14 +168,12 @@ def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
     element = nest.output.buffer.dtype.bytes
     block = sizes.block_rows * min(sizes.block_columns, columns.extent) * element
     # A later pass first has to wait for the tile's sums so far.
-    waits = (passes - 1) * (40 if block > processor.caches[1] / 8 else 0)
+    waits = (passes - 1) * (40 if block > second / 8 else 0)
     compute = tiles = 0.0
     for height, down in _pieces(run, sizes.tile_rows):
         for width, across in _pieces(columns.extent, sizes.tile_columns):
             vectors, count = math.ceil(width / nest.lanes), down * across * (rows // run) * batch
-            compute += (
-                _step(roles, decisions, height, vectors, processor.vector_registers) * depth * count
-            )
+            compute += _step(roles, decisions, height, vectors) * depth * count
             tiles += ((height * vectors + 20 + 10 * inner_loops) * passes + waits) * count
     if nest.has_borders:
         # A tile that touches a border tests each of its loads.
@@ -183,16 +181,16 @@ def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
         compute *= 1 + min(share, 1) * (1 if roles.window == nest.reductions else 3)
 
     result = rows * columns.extent * batch * element
-    rate = 4 * NEAR_BYTES if block < processor.caches[1] / 4 else FAR_BYTES
+    rate = 4 * NEAR_BYTES if block < second / 4 else FAR_BYTES
     # With more than one pass, the block of the result is also cleared first and read again.
     output = (passes if passes > 1 else decisions["fuse_rows"] == 1) * result / rate
     if nest.output.strides[columns] != 1:
         output += result / element * (1.5 if rate == FAR_BYTES else 0.8) + 0.03 * compute
-    if decisions["order"] != "rows" and result > processor.caches[1] / 2 and block > result / 8:
+    if decisions["order"] != "rows" and result > second / 2 and block > result / 8:
         output += result / FAR_BYTES * 0.5  # Narrow stripes of the result are not read ahead.
     tasks = (
         batch * math.ceil(rows / sizes.block_rows) * math.ceil(columns.extent / sizes.block_columns)
     )
     tiles += 300 * int(decisions["unroll"])  # Longer code has to be fetched, and compiled.
     parts = {"compute": compute, "tiles": tiles, "output": output, "tasks": tasks}
-    return parts | _traffic(roles, decisions, processor)
+    return parts | _traffic(roles, decisions)
