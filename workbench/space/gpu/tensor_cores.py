@@ -33,6 +33,8 @@ from workbench.space.sketch import Decisions
 MIN_EXTENT = 4
 #: Elements added to each row of a warp's staging tile, against bank conflicts.
 STAGING_SKEW = 8
+#: The shared memory that one such tile of 4-byte sums takes.
+STAGING_BYTES = TILE * (TILE + STAGING_SKEW) * 4
 
 
 class IntrinsicGroup(NamedTuple):
@@ -165,7 +167,7 @@ class TensorCores(Part):
             "warps": warps,
             "steps": tiles[2],
             "fetched": depth * (m + n) * size,
-            "shared": shared + (self.group.store_scope != "global") * warps * 1536,
+            "shared": shared + (self.group.store_scope != "global") * warps * STAGING_BYTES,
         }
 
     def cost(self, decisions: Decisions) -> float:
