@@ -183,8 +183,10 @@ def test_the_shared_operand_may_be_copied_anywhere(name, place):
     assert_right(sch, arrays, expected)
 
 
-def test_a_sum_in_a_shared_loop_is_scheduled_like_any_other():
-    steps = repr(wb.default_schedule(kernel(WRITTEN["attention"]), TARGET).trace)
+@pytest.mark.parametrize("arch", ["avx2", "avx512", "neon"])
+def test_a_sum_in_a_shared_loop_is_scheduled_like_any_other(arch):
+    made = kernel(WRITTEN["attention"].replace("19", "67"))  # Several vectors long on each CPU.
+    steps = repr(wb.default_schedule(made, wb.Target("cpu", threads=2, arch=arch)).trace)
     assert "compose_reduction" in steps and "rfactor" in steps
 
 

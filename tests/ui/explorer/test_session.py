@@ -210,9 +210,11 @@ def test_bad_arguments(program, options, message):
         wb.explore(program or kernel(SMALL), **options)
 
 
-@pytest.mark.parametrize("arch, instruction", [("avx2", "vfmadd"), ("neon", "fmla")])
+@pytest.mark.parametrize(
+    "arch, instruction", [("avx2", "vfmadd"), ("avx512", "vfmadd"), ("neon", "fmla")]
+)
 def test_assembly_begins_with_the_hot_loop(arch, instruction):
-    page = Page(wb.default_schedule(kernel(MATMUL)))
+    page = Page(wb.default_schedule(kernel(MATMUL), wb.Target("cpu", arch=arch)))
     hot, whole = page.ask("source", node=page.view["node"], form="asm", arch=arch)["sections"]
     assert sum(instruction in str(line) for line in hot["lines"]) >= 4
     assert len(hot["lines"]) < len(whole["lines"])
