@@ -30,6 +30,15 @@ def planes(A: f32[5, 6], C: f32[5, 6]):
         C[x, y] = B[x, y] + 1.0
 """
 
+EVEN_COLUMNS = """
+def even_columns(A: f32[3, 3], C: f32[3, 3]):
+    T: f32[3, 6]
+    for i, j in grid(3, 3):
+        T[i, 2 * j] = A[i, j] * 2.0
+    for x, y in grid(3, 3):
+        C[x, y] = T[x, 2 * y] + 1.0
+"""
+
 LOWER_TRIANGLE = """
 def lower_triangle(A: f32[4, 4], C: f32[4, 4]):
     T: f32[4, 4]
@@ -131,6 +140,12 @@ CASES = [
     (LOWER_TRIANGLE, "cache_read('C', 0); set_scope('T', 0, 'local')"),
     (LOWER_TRIANGLE, "cache_read('C', 0); set_dtype('T_global', 0, 'f64')"),
     (LOWER_TRIANGLE, "cache_read('C', 0); set_dtype('T', 0, 'f64')"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1])"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1]); set_dtype('T', 0, 'f64')"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1]); set_dtype('T_pad', 0, 'f64')"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1]); cache_read('T_pad', 0)"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1]); cache_write('T_pad', 0)"),
+    (EVEN_COLUMNS, "pad_einsum('C', [4, 1]); decompose_padding('T_pad', 'T_pad.ax0')"),
     # The cache copies elements of T that nothing wrote; inlined, they would be read outside A.
     (LOWER_TRIANGLE, "cache_read('C', 0); compute_inline('T')"),
 ]
@@ -139,6 +154,15 @@ CASES = [
 @pytest.mark.parametrize(("text", "steps"), CASES, ids=[steps for _, steps in CASES])
 def test_accepted(text, steps):
     accepted(text, steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("U", "T[x, y] if y < 2 else 0.0"), ("T_sum", "T[x, y] + 1.0")]
+)
+def test_only_a_copy_may_carry_unwritten_elements(name, value):
+    text = EVEN_COLUMNS.replace("T[x, 2 * y] + 1.0", value).replace("C", name)
+    with pytest.raises(wb.ParseError, match=r"T\[0, 1\] is read before anything writes it"):
+        wb.parse(text)
 
 
 AFTER_A_SPLIT = [

@@ -11,7 +11,7 @@ from workbench.analysis.bounds import overruns
 from workbench.analysis.dependences import Conflict, carried_conflict
 from workbench.analysis.lifetimes import unwritten_element
 from workbench.analysis.presburger import Point, UndecidedError
-from workbench.ir.expr import Buffer, Call
+from workbench.ir.expr import Buffer, Call, Const, Expr
 from workbench.ir.expr_text import index_text
 from workbench.ir.node import per_node
 from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement
@@ -124,11 +124,16 @@ def _stem(buffer: Buffer) -> str:
     return re.split("_(?:global|local|shared|wmma)", buffer.name)[0]
 
 
+def _copied(value: Expr) -> Expr:
+    """What a value passes on, without the casts and the constant padding around it."""
+    match value:
+        case Call(op="cast", args=(inner,)) | Call(op="select", args=(_, inner, Const())):
+            return _copied(inner)
+    return value
+
+
 def _fills_a_cache(block: Block, buffer: Buffer) -> bool:
-    value = block.value
-    while isinstance(value, Call) and value.op == "cast":
-        value = value.args[0]
-    is_copy = block.init is None and block.loads == (value,)
+    is_copy = block.init is None and block.loads == (_copied(block.value),)
     return is_copy and block.buffer.name.startswith(f"{_stem(buffer)}_")
 
 
