@@ -13,7 +13,7 @@ from workbench.frontend.functions import FUNCTIONS as _FUNCTIONS
 from workbench.frontend.functions import grid
 from workbench.frontend.sizes import sizes
 from workbench.frontend.text import parse
-from workbench.ir.dtypes import boolean, f16, f32, f64, i8, i16, i32, i64, u8
+from workbench.ir.dtypes import bf16, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from workbench.ir.index import MAX_SIZE as ENDLESS
 from workbench.ir.program import Kernel, Module
 from workbench.target import Target
@@ -65,6 +65,7 @@ __all__ = [
     "RunError",
     "Target",
     "__version__",
+    "bf16",
     "boolean",
     "f16",
     "f32",
@@ -78,6 +79,9 @@ __all__ = [
     "parse",
     "sizes",
     "u8",
+    "u16",
+    "u32",
+    "u64",
 ]
 __all__ += _ON_USE
 

@@ -48,6 +48,12 @@ def without_gradient(tensor: Any) -> Any:
     return tensor.detach()
 
 
+def bf16_as_bits(tensor: Any) -> Any:
+    """The same memory as integers, or None if the tensor has another type."""
+    torch = sys.modules["torch"]
+    return tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else None
+
+
 def note_write(value: Any) -> None:
     """Tell autograd of a write to a tensor, so that it refuses a backward pass that it spoils."""
     if is_tensor(value) and not value.is_inference():

@@ -22,7 +22,7 @@ ROUNDINGS = [f"{name}(x)" for name in ("floor", "ceil", "trunc", "rint", "sqrt")
 
 def corners(dtype):
     if dtype.is_float:
-        info = np.finfo(dtype.numpy)
+        info = dtype.precision
         plain = [0.0, 0.75, 1.0, 2.5, 3.0, 7.25, math.inf, info.max, info.smallest_subnormal]
         return np.array([*plain, *(-x for x in plain), math.nan], dtype.numpy)
     low, high = dtype.limits
@@ -72,7 +72,7 @@ def test_operators_match_numpy_exactly(dtype, is_vector):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_functions_match_numpy(dtype, is_vector):
     expressions = [f"{name}({'x, y' if n == 2 else 'x'})" for name, (n, _) in MATH.items()]
-    info = np.finfo(dtype.numpy)
+    info = dtype.precision
     for expression, actual, expected in evaluated(expressions, dtype, *all_pairs(dtype), is_vector):
         np.testing.assert_allclose(actual, expected, 8 * info.eps, info.tiny, err_msg=expression)
 

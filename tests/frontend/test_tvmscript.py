@@ -251,7 +251,7 @@ def test_nested_blocks_and_windows():
         ("S[0] = T.popcount(N[0])", 3, "T.popcount"),
         ("S[0:4] = T.Broadcast(0.0, 4)", 3, "slices"),
         ("n = T.int32()\nX = T.alloc_buffer((n,))", 4, "tells the size n"),
-        ('X = T.alloc_buffer((4,), "bfloat16")', 3, "bfloat16"),
+        ('X = T.alloc_buffer((4,), "float8_e4m3fn")', 3, "float8_e4m3fn"),
         ("X = T.decl_buffer((4,), data=A.data)", 3, "data"),
         ('with T.launch_thread("threadIdx.x", 8):\n    pass', 3, "T.launch_thread"),
         ("x = 0\nfor i in range(8):\n    x = x + 1", 5, "set once"),

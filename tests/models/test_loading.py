@@ -91,8 +91,8 @@ def test_an_invalid_node_is_named():
     with pytest.raises(wb.Error, match="No earlier node computes its input ghost"):
         wb.load_onnx(net.model(net.Relu("ghost")))
     net = Net()
-    with pytest.raises(wb.Error, match="input x has the type uint64"):
-        wb.load_onnx(net.model(net.Abs(net.input((2,), array=np.ones(2, np.uint64)))))
+    with pytest.raises(wb.Error, match="input x has the type complex64"):
+        wb.load_onnx(net.model(net.Abs(net.input((2,), array=np.ones(2, np.complex64)))))
     net = Net(opset=5)
     with pytest.raises(wb.Error, match="opset 5"):
         wb.load_onnx(net.model(net.Abs(net.input((2,)))))

@@ -26,7 +26,7 @@ from workbench.builder.lengths import (
 )
 from workbench.errors import ArgumentError
 from workbench.ir import expr, scalars
-from workbench.ir.dtypes import DType, boolean, f16, f32
+from workbench.ir.dtypes import DType, boolean, f32
 from workbench.ir.expr import Buffer, Expr, Load
 from workbench.ir.guards import Guards
 from workbench.ir.index import ZERO, Index
@@ -232,7 +232,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def wide(dtype: DType) -> DType:
     """The type in which to accumulate values of a type."""
-    return f32 if dtype is f16 else dtype
+    return f32 if dtype.is_half else dtype
 
 
 def widened(x: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def buffer_type(parser: ExpressionParser, name: str, annotation: ast.expr) -> Bu
         raise parser.error(
             annotation,
             f"{name} needs a type and shape, as in `{name}: f32[64, 64]`, or `f32` for one "
-            "number. The types are f16 f32 f64 i8 u8 i16 i32 i64 boolean",
+            "number. The types are f16 bf16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64 boolean",
         )
     inside = annotation.slice
     axes = inside.elts if isinstance(inside, ast.Tuple) else [inside]

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench import pytorch
 from workbench.errors import ArgumentError
+from workbench.ir.dtypes import bf16
 
 _REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)
 
@@ -54,7 +55,10 @@ def _from_dlpack(value: Any) -> Any:
 
 def _from_tensor(tensor: Any) -> Any:
     """PyTorch has no read-only tensors. Its own `numpy()` would forbid resizing them for ever."""
-    array = np.from_dlpack(pytorch.without_gradient(tensor))
+    tensor = pytorch.without_gradient(tensor)
+    if (bits := pytorch.bf16_as_bits(tensor)) is not None:  # numpy's DLPack knows no bf16.
+        return _from_tensor(bits).view(bf16.numpy)
+    array = np.from_dlpack(tensor)
     if array.flags.writeable:
         return array
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}

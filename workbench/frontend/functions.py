@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ir.dtypes import is_float_array
 from workbench.ir.operators import MATH
 
 #: These give an integer back as it is.
@@ -28,7 +29,7 @@ def _typed(name: str, meaning: Callable[..., Any]) -> Callable[..., Any]:
 
     def function(*numbers: Any, **options: Any) -> Any:
         is_python = all(type(each) in (bool, int, float) for each in numbers)
-        if takes_floats and not any(np.asarray(each).dtype.kind == "f" for each in numbers):
+        if takes_floats and not any(is_float_array(np.asarray(each)) for each in numbers):
             numbers = tuple(map(np.float64, numbers))
         result = meaning(*numbers, **options)
         return np.asarray(result).item() if is_python else result

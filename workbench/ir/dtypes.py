@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 
@@ -17,6 +18,8 @@ class DType:
     numpy_name: str
     kind: Literal["float", "int", "uint", "bool"]
     bits: int
+    #: The error that the judge allows where this is the coarsest float, as a share of a size.
+    tolerance: float = 0.0
 
     def __repr__(self) -> str:
         return self.name
@@ -56,23 +59,41 @@ class DType:
             return -(1 << (self.bits - 1)), (1 << (self.bits - 1)) - 1
         return 0, 1 if self.kind == "bool" else (1 << self.bits) - 1
 
+    @property
+    def is_half(self) -> bool:
+        """Whether it is a float of 16 bits. Each operation on one is done in `f32`, and rounded."""
+        return self.is_float and self.bits == 16
+
+    @property
+    def precision(self) -> Any:
+        """What `np.finfo` says of a float, though it knows no `bf16`."""
+        return ml_dtypes.finfo(self.numpy)
+
     def holds(self, other: DType) -> bool:
         """Whether every value of another type is exactly a value of this one."""
-        # numpy calls i64 to f64 safe, though it rounds.
-        return self is other or (other.bits < 64 and np.can_cast(other.numpy, self.numpy))
+        if not self.is_float:
+            (low, high), (least, greatest) = self.limits, other.limits
+            return not other.is_float and low <= least and greatest <= high
+        if other.is_float:
+            return self is other or self.bits > other.bits
+        return other.limits[1].bit_length() <= int(self.precision.nmant) + 1
 
 
-f16 = DType("f16", "float16", "float", 16)
-f32 = DType("f32", "float32", "float", 32)
-f64 = DType("f64", "float64", "float", 64)
+f16 = DType("f16", "float16", "float", 16, 4e-3)
+bf16 = DType("bf16", "bfloat16", "float", 16, 3.2e-2)
+f32 = DType("f32", "float32", "float", 32, 5e-5)
+f64 = DType("f64", "float64", "float", 64, 1e-10)
 i8 = DType("i8", "int8", "int", 8)
 u8 = DType("u8", "uint8", "uint", 8)
 i16 = DType("i16", "int16", "int", 16)
+u16 = DType("u16", "uint16", "uint", 16)
 i32 = DType("i32", "int32", "int", 32)
+u32 = DType("u32", "uint32", "uint", 32)
 i64 = DType("i64", "int64", "int", 64)
+u64 = DType("u64", "uint64", "uint", 64)
 boolean = DType("boolean", "bool", "bool", 8)
 
-ALL = (f16, f32, f64, i8, u8, i16, i32, i64, boolean)
+ALL = (f16, bf16, f32, f64, i8, u8, i16, u16, i32, u32, i64, u64, boolean)
 BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.numpy_name)}
 
 
@@ -90,5 +111,13 @@ def find_dtype(spelling: Any) -> DType | None:
 
 @cache
 def promote(first: DType, second: DType) -> DType:
-    """The type in which numpy combines two values."""
+    """The type in which numpy combines two values. What `bf16` cannot hold, it meets as an f32."""
+    if bf16 in (first, second):
+        other = second if first is bf16 else first
+        return bf16 if bf16.holds(other) else promote(f32, other)
     return BY_NAME[np.promote_types(first.numpy, second.numpy).name]
+
+
+def is_float_array(array: Any) -> bool:
+    """numpy takes `bf16` for a kind of its own."""
+    return bool(array.dtype.kind == "f" or array.dtype == bf16.numpy)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.dtypes import DType, boolean, f64, i64
+from workbench.ir.dtypes import DType, bf16, boolean, f64, i64
 from workbench.ir.guards import Guards, reduced, tidy
 from workbench.ir.index import Index, Mod, Opaque, Size, Var, combined
 from workbench.ir.node import Node, node, per_node
@@ -89,7 +89,9 @@ class Const(Expr):
 
     @property
     def value(self) -> Any:
-        return self.dtype.numpy.type(self.text).item() if self.dtype.is_float else int(self.text)
+        if self.dtype.is_float:
+            return self.dtype.numpy.type(float(self.text)).item()
+        return int(self.text)
 
 
 @node
@@ -132,6 +134,10 @@ class Call(Expr):
 def const(value: Any, dtype: DType) -> Const:
     """A literal, rounded or wrapped to its type."""
     typed = dtype(value)
+    if dtype is bf16:
+        # Its own text has digits to spare, and no point: "-0" would be read as an integer.
+        short = (float(f"{float(typed):.{digits}g}") for digits in range(1, 5))
+        return Const(str(next((x for x in short if dtype(x) == typed), math.nan)), dtype)
     return Const(str(typed) if dtype.is_float else str(int(typed)), dtype)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from workbench.ir.dtypes import DType, boolean, f64, i64, promote
+from workbench.ir.dtypes import DType, boolean, f64, i64, promote, u64
 from workbench.ir.expr import (
     Call,
     Const,
@@ -67,9 +67,11 @@ def limited(value: Scalar) -> Scalar:
 def number(value: bool | int | float) -> Scalar:
     if isinstance(value, bool):
         return Scalar(const(value, boolean), True)
-    if isinstance(value, int) and not i64.limits[0] <= value <= i64.limits[1]:
+    if not isinstance(value, int):
+        return Scalar(const(value, f64), True)
+    if not i64.limits[0] <= value <= u64.limits[1]:
         raise TypingError("this integer does not fit in 64 bits; write it as a float")
-    return Scalar(const(value, i64 if isinstance(value, int) else f64), True)
+    return Scalar(const(value, i64 if value <= i64.limits[1] else u64), True)
 
 
 def _rank(dtype: DType) -> int:
@@ -81,6 +83,8 @@ def common_type(first: Scalar, second: Scalar) -> DType:
         weak, strong = (first, second) if first.weak else (second, first)
         if _rank(weak.dtype) <= _rank(strong.dtype):
             return strong.dtype
+    if first.weak and second.weak and {first.dtype, second.dtype} == {i64, u64}:
+        raise TypingError("this integer does not fit in an i64; write it as u64(...), or a float")
     return promote(first.dtype, second.dtype)
 
 
@@ -108,12 +112,34 @@ def truth(value: Scalar) -> Expr:
 def _exact_type(first: Scalar, second: Scalar) -> DType:
     """A type that holds both values, for operators that compare or choose and never wrap."""
     dtype = common_type(first, second)
-    return dtype if fits(first, dtype) and fits(second, dtype) else i64
+    return dtype if dtype is u64 or (fits(first, dtype) and fits(second, dtype)) else i64
+
+
+def _across_signs(op: str, first: Scalar, second: Scalar) -> Scalar | None:
+    """A comparison, `min` or `max` of a `u64` and a signed integer: no type holds both."""
+    unsigned, signed = (first, second) if first.dtype is u64 else (second, first)
+    if unsigned.dtype is not u64 or signed.dtype.kind != "int":
+        return None
+    weak, zero = first.weak and second.weak, const(0, signed.dtype)
+    is_never_negative = value_range(signed.expr)[0] >= 0
+    if op in COMPARISONS:
+        result = call(op, cast(first.expr, u64), cast(second.expr, u64))
+        if is_never_negative:
+            return Scalar(result, weak)
+        if op == "ne" or (op != "eq" and signed is first):
+            return Scalar(call("or", call("lt", signed.expr, zero), result), weak)
+        return Scalar(call("and", call("le", zero, signed.expr), result), weak)
+    if is_never_negative or not signed.weak:
+        return None
+    if op == "max":
+        return Scalar(call(op, unsigned.expr, cast(call(op, signed.expr, zero), u64)), weak)
+    capped = call(op, unsigned.expr, const(i64.limits[1], u64))
+    return Scalar(call(op, cast(capped, i64), cast(signed.expr, i64)), weak)
 
 
 def choose(condition: Expr, then: Scalar, otherwise: Scalar) -> Scalar:
     dtype = _exact_type(then, otherwise)
-    expr = select(condition, then.cast(dtype), otherwise.cast(dtype))
+    expr = select(condition, convert(then, dtype), convert(otherwise, dtype))
     return Scalar(expr, then.weak and otherwise.weak)
 
 
@@ -182,6 +208,8 @@ def binary(op: str, first: Scalar, second: Scalar) -> Scalar:
     if op == "pow" and (result := _power(first, second)):
         return result
     if op in COMPARISONS or op in ("min", "max"):
+        if result := _across_signs(op, first, second):
+            return result
         dtype = _exact_type(first, second)
     else:
         dtype = common_type(first, second)

@@ -11,9 +11,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import ml_dtypes
 import numpy as np
 
 from workbench.errors import BoundsError, Error
+from workbench.ir.dtypes import DType, f64, is_float_array
 from workbench.ir.expr import Call, Const, walk
 from workbench.ir.program import Kernel
 from workbench.measure.references import JITTERS, Array, jittered, quickened, tamings, widened
@@ -22,12 +24,10 @@ from workbench.measure.worker import still_working
 #: Runs a kernel on one array for each of its parameters.
 Run = Callable[[Sequence[Array]], object]
 
-#: By the bytes of the narrowest float that is computed: the error allowed, as a share of a size.
-TOLERANCE = {2: 4e-3, 4: 5e-5, 8: 1e-10}
 #: A candidate may be this many times further from the exact result than the plain loops are.
 ROUNDING_FACTOR = 4.0
-#: By the same key: an element that is small by chance borrows the tolerance of the smallest
-#: hundredth of the others, unless that is over so many times its own. That saves probes.
+#: An element that is small by chance borrows the tolerance of the smallest hundredth of the others,
+#: unless that is over so many times its own, by the bytes of the coarsest float. That saves probes.
 BORROWING = {2: 1, 4: 100, 8: 10_000}
 #: The probes, or runs on nudged inputs, that it takes to call an element wrong, and to try `f64`.
 PROBES, PROBES_BEFORE_EXACT = 10, 3
@@ -38,8 +38,9 @@ MARGIN, MARGIN_BYTE = 128, 0xA5
 class _Tolerance:
     """What is known of one output: its expected values, and how far rounding may move each."""
 
-    def __init__(self, expected: Array, width: int) -> None:
-        self.expected, self._share, self._borrowing = expected, TOLERANCE[width], BORROWING[width]
+    def __init__(self, expected: Array, working: DType) -> None:
+        self.expected = expected
+        self._share, self._borrowing = working.tolerance, BORROWING[working.bytes]
         self._type = np.result_type(expected.dtype, np.float32)
         #: The furthest that each element has moved in a probe.
         self.moved: Array | float = 0.0
@@ -60,7 +61,7 @@ class _Tolerance:
         own = _finite(np.abs(self.expected, dtype=self._type)) * self._share + 2 * self.moved
         low = _quantile(own, 0.01)
         allowed = np.where(own * self._borrowing >= low, np.maximum(own, low), own)
-        allowed += 2 * np.finfo(self.expected.dtype).smallest_subnormal
+        allowed += 2 * float(ml_dtypes.finfo(self.expected.dtype).smallest_subnormal)
         if self.exact is not None:
             # A long sum in a narrow type is itself far from exact.
             error = _finite(self._distance(self.expected, self.exact))
@@ -71,7 +72,7 @@ class _Tolerance:
         wrong = np.asarray(got != self.expected)
         if not wrong.any():
             return wrong
-        if self.expected.dtype.kind != "f":
+        if not is_float_array(self.expected):
             # An integer that is made from floats may fall on the other side of a tie.
             is_near = (self.moved > 0) & (self._distance(got, self.expected) <= self.moved)
             return np.asarray(wrong & ~is_near)
@@ -110,9 +111,8 @@ class Judge:
         self._examples = [self._given.get(n, array) for n, array in enumerate(examples)]
         nodes = [x for b in kernel.blocks for part in (b.value, b.condition) for x in walk(part)]
         computed = [x.dtype for x in nodes if isinstance(x, Call) and x.dtype.is_float]
-        self._working = min(computed, key=lambda dtype: dtype.bits, default=None)
-        self._width = self._working.bytes if self._working else 8
-        self._share = TOLERANCE[self._width]
+        self._working = max(computed, key=lambda dtype: dtype.tolerance, default=None)
+        self._share = (self._working or f64).tolerance
         self._has_infinity = any(isinstance(x, Const) and math.isinf(x.value) for x in nodes)
         #: Why a verdict of "right" says little, if it does.
         self.caveat = ""
@@ -188,7 +188,7 @@ class Judge:
                 raise problem
             return False
         self._initial, self._probes = best[0], 0
-        self._tolerances = {n: _Tolerance(best[1][n], self._width) for n in self._outputs}
+        self._tolerances = {n: _Tolerance(best[1][n], self._working or f64) for n in self._outputs}
         if at_least < 0.5:
             self._doubt("most of its results are NaN or infinite")
         return True
@@ -213,7 +213,7 @@ class Judge:
         size = self._share * (-1 if self._probes == 1 else 1)
 
         def nudged(array: Array) -> Array:
-            if array.dtype.kind != "f":
+            if not is_float_array(array):
                 return array
             noise = rng.random(array.shape, np.float32) - np.float32(0.5)
             return np.asarray(array + _finite(array) * (noise * size), array.dtype, order="C")
@@ -225,14 +225,14 @@ class Judge:
             tolerance.observe(results[n])
 
     def _run_exactly(self) -> None:
-        arrays = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in self._initial]
+        arrays = [x.astype(np.float64) if is_float_array(x) else x for x in self._initial]
         results = self._results(widened(self.kernel), arrays)
         for n, tolerance in self._tolerances.items():
             tolerance.observe_exact(results[n])
 
     def _is_chaotic(self) -> bool:
         """Whether a nudge of the inputs changes most of some output by far more."""
-        floats = (x for x in self._tolerances.values() if x.expected.dtype.kind == "f")
+        floats = (x for x in self._tolerances.values() if is_float_array(x.expected))
         return any(_quantile(x.moved / np.abs(x.expected), 0.5) > self._share**0.5 for x in floats)
 
     def mismatch(self, run: Run) -> str:

@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.work import points
-from workbench.ir.dtypes import DType, f64
+from workbench.ir.dtypes import DType, f64, is_float_array
 from workbench.ir.expr import Buffer, Call, Const, Expr, Load, call, cast, const, rebuild
 from workbench.ir.index import Index, Opaque
 from workbench.ir.program import Block, IteratorKind, Kernel, as_kernel
@@ -106,7 +107,7 @@ def jittered(kernel: Kernel, working: DType) -> Kernel:
         def change(value: Expr) -> Expr:
             if isinstance(value, Call) and value.op == "cast" and value.dtype.is_float:
                 source = value.args[0].dtype
-                if not source.is_float or source.bits < working.bits:
+                if not source.is_float or source.tolerance > working.tolerance:
                     factor = Load(table, ((place + next(offsets)) % JITTERS,))
                     return call("mul", value, cast(factor, value.dtype))
             return value
@@ -117,20 +118,20 @@ def jittered(kernel: Kernel, working: DType) -> Kernel:
 
 
 def _positive(array: Array) -> None:
-    if array.dtype.kind in "fi":
+    if is_float_array(array) or array.dtype.kind == "i":
         np.abs(array, out=array)
 
 
 def _dominant(array: Array) -> None:
     """Make square matrices safe to factor and to solve with: noise has a norm near 1.2 sqrt(n)."""
-    if array.dtype.kind == "f" and array.ndim > 1 and array.shape[-1] == array.shape[-2]:
-        diagonal = np.einsum("...ii->...i", array)
-        diagonal[...] = np.abs(diagonal) + 2 * math.sqrt(array.shape[-1])
+    if is_float_array(array) and array.ndim > 1 and array.shape[-1] == array.shape[-2]:
+        diagonal = ..., *np.diag_indices(array.shape[-1])
+        array[diagonal] = np.abs(array[diagonal]) + 2 * math.sqrt(array.shape[-1])
 
 
 def _small(array: Array) -> None:
-    if array.dtype.kind == "f":
-        array /= min(max(array.shape, default=1), np.finfo(array.dtype).max ** 0.5)
+    if is_float_array(array):
+        array /= min(max(array.shape, default=1), float(ml_dtypes.finfo(array.dtype).max) ** 0.5)
 
 
 def _at_most(limit: int) -> Callable[[Array], None]:

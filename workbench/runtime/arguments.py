@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from workbench.analysis.data_ranges import holds_offsets, value_limits
 from workbench.errors import ArgumentError
 from workbench.frontend.foreign import borrowed, speaks_old_dlpack
+from workbench.ir.dtypes import bf16
 from workbench.ir.expr import Buffer
 from workbench.ir.program import Kernel
 from workbench.ir.sizes import sizes_in, specialized
@@ -45,7 +46,8 @@ def _problem(param: Buffer, given: Any, array: Any, is_written: bool) -> str | N
         shown = repr(given) if isinstance(given, int | float | np.generic) else type(given).__name__
         return f"must be {wanted}, not {shown}"
     if not isinstance(array, np.ndarray):
-        advice = f"use np.asarray(x, np.{param.dtype.numpy})"
+        library = "ml_dtypes" if param.dtype is bf16 else "np"
+        advice = f"use np.asarray(x, {library}.{param.dtype.numpy})"
         return f"must be an array, not {type(array).__name__}; {advice}"
     if array.dtype != param.dtype.numpy:
         return f"must have dtype {param.dtype.numpy}, not {array.dtype}; convert it with astype"

@@ -1,7 +1,7 @@
 """Lowered expressions as C, with numpy's corner cases. The text is valid C99 and C++ alike.
 
-An `f16` is kept in memory as the dialect's `wb_half`. As a value it is a `float`, which is rounded
-to half precision after each operation.
+In memory, an `f16` is the dialect's `wb_half`, and a `bf16` is its bits. As a value either is a
+`float`, which is rounded after each operation.
 """
 
 from __future__ import annotations
@@ -10,7 +10,22 @@ import math
 from collections.abc import Iterable
 
 from workbench.backends.c.names import Names
-from workbench.ir.dtypes import DType, boolean, f16, f32, f64, i8, i16, i32, i64, u8
+from workbench.ir.dtypes import (
+    DType,
+    bf16,
+    boolean,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from workbench.ir.expr import Buffer, Call, Const, Expr, Holds, IndexValue, Load, call
 from workbench.ir.index import Atom, Div, Index, Opaque, Size, Var
 from workbench.ir.operators import MATH
@@ -20,16 +35,21 @@ from workbench.lower.nodes import Gate
 #: The type of an element in memory.
 STORAGE_TYPES = {
     f16: "wb_half",
+    bf16: "unsigned short",
     f32: "float",
     f64: "double",
     i8: "signed char",
     u8: "unsigned char",
     i16: "short",
+    u16: "unsigned short",
     i32: "int",
+    u32: "unsigned",
     i64: "long long",
+    u64: "unsigned long long",
     boolean: "unsigned char",
 }
-VALUE_TYPES = {**STORAGE_TYPES, f16: "float"}
+VALUE_TYPES = {**STORAGE_TYPES, f16: "float", bf16: "float"}
+_SUFFIXES = {u32: "U", i64: "LL", u64: "ULL"}
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "bitand": "&", "bitor": "|"}
 _SIGNS |= {"bitxor": "^", "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
@@ -54,6 +74,23 @@ _INTEGER_HELPERS = {
     "return r != 0 && (r ^ b) < 0 ? r + b : r;",
     "floordiv": "if (b == 0) return 0; if (b + 0LL == -1) return ({T})(0 - ({U})a); "
     "return a / b - (a % b != 0 && (a ^ b) < 0);",
+}
+_UNSIGNED_HELPERS = {
+    **_INTEGER_HELPERS,
+    "mod": "return b ? a % b : 0;",
+    "floordiv": "return b ? a / b : 0;",
+}
+_HELPERS = {"float": _FLOAT_HELPERS, "uint": _UNSIGNED_HELPERS}
+_WORD = "union { float f; unsigned u; } r;"
+_CONVERSIONS = {
+    "wb_from_bf16": f"float wb_from_bf16(unsigned a) {{ {_WORD} r.u = a << 16; return r.f; }}",
+    "wb_to_bf16": f"unsigned short wb_to_bf16(float a) {{ {_WORD} r.f = a; return (unsigned short)"
+    "((a != a ? r.u | 1U << 22 : r.u + 0x7fff + (r.u >> 16 & 1)) >> 16); }",
+    # Rounding twice can miss. Rounding to odd first keeps what the second rounding needs.
+    "wb_round_to_odd": f"float wb_round_to_odd(double a) {{ {_WORD} r.f = (float)a; "
+    "if (r.f != a && a == a) r.u = (r.u - (fabs(r.f) > fabs(a))) | 1; return r.f; }",
+    "wb_to_u64": "unsigned long long wb_to_u64(double a) "
+    "{ return a < 0 ? (unsigned long long)(long long)a : (unsigned long long)a; }",
 }
 
 
@@ -124,6 +161,24 @@ class ExpressionPrinter:
         self.uses_half |= dtype is f16
         return STORAGE_TYPES[dtype]
 
+    def _converted(self, function: str, text: str) -> str:
+        self._helpers[function] = f"{self.dialect.qualifier} {_CONVERSIONS[function]}"
+        return f"{function}({_bare(text)})"
+
+    def as_stored(self, text: str, dtype: DType) -> str:
+        """A value, as an element in memory."""
+        self.uses_half |= dtype is f16
+        if dtype is bf16:
+            return self._converted("wb_to_bf16", text)
+        return f"wb_to_half({_bare(text)})" if dtype is f16 else text
+
+    def as_value(self, text: str, dtype: DType) -> str:
+        """An element in memory, as a value."""
+        self.uses_half |= dtype is f16
+        if dtype is bf16:
+            return self._converted("wb_from_bf16", text)
+        return f"wb_from_half({text})" if dtype is f16 else text
+
     def element(self, load: Load) -> str:
         """An element as it lies in memory, which can be assigned to."""
         name, (index,) = self.buffer(load.buffer), load.indices
@@ -145,9 +200,8 @@ class ExpressionPrinter:
         place = self.element(target)
         if isinstance(value, Load):
             return f"{place} = {self.element(value)};"
-        if target.dtype is f16:
-            self.uses_half = True
-            return f"{place} = wb_to_half({_bare(self._unrounded(value))});"
+        if target.dtype.is_half:
+            return f"{place} = {self.as_stored(self._unrounded(value), target.dtype)};"
         if isinstance(value, Call) and value.op == "add" and target.dtype.is_float:
             if value.args[0] == target and target.indices[0].is_affine:
                 return f"{place} += {self.value(value.args[1])};"
@@ -218,18 +272,13 @@ class ExpressionPrinter:
         """A value, in brackets if an operator beside it could take it apart."""
         text = self._unrounded(value)
         is_exact = not isinstance(value, Call) or value.op in ("select", "min", "max", "neg", "abs")
-        if value.dtype is f16 and not is_exact:
-            self.uses_half = True
-            return f"wb_from_half(wb_to_half({_bare(text)}))"
-        return text
+        return text if is_exact else self.as_value(self.as_stored(text, value.dtype), value.dtype)
 
     def _unrounded(self, value: Expr) -> str:
         if isinstance(value, Const):
             return self._constant(value)
         if isinstance(value, Load):
-            self.uses_half |= value.dtype is f16
-            text = self.element(value)
-            return f"wb_from_half({text})" if value.dtype is f16 else text
+            return self.as_value(self.element(value), value.dtype)
         if isinstance(value, IndexValue):
             return f"(long long)({self.index(value.index)})"
         if isinstance(value, Holds):
@@ -260,30 +309,27 @@ class ExpressionPrinter:
             assert op in MATH or op == "abs", op
             name = "fabs" if op == "abs" else op
             return f"{name}{'' if dtype is f64 else 'f'}({', '.join(map(_bare, args))})"
-        return self._helper(op, f32 if dtype is f16 else dtype, list(map(_bare, args)))
+        return self._helper(op, f32 if dtype.is_half else dtype, list(map(_bare, args)))
 
     def _cast(self, source: Expr, dtype: DType) -> str:
         text = self.operand(source)
         if dtype is boolean:
             return f"({text} != 0)"
-        if source.dtype is f16 and dtype is f32:
+        if source.dtype.is_half and dtype is f32:
             return text
-        if source.dtype is f64 and dtype is f16:
-            # Rounding twice can miss. Rounding to odd first keeps what the second rounding needs.
-            self._helpers["wb_round_to_odd"] = (
-                f"{self.dialect.qualifier} float wb_round_to_odd(double a) {{ "
-                "union { float f; unsigned u; } r; r.f = (float)a; "
-                "if (r.f != a && a == a) r.u = (r.u - (fabs(r.f) > fabs(a))) | 1; return r.f; }"
-            )
-            return f"wb_round_to_odd({_bare(text)})"
-        if source.dtype.is_float and dtype.is_integer and dtype.bits < 32:
-            text = f"(int){text}"
+        if dtype.is_half and not f32.holds(source.dtype):
+            wide = text if source.dtype is f64 else f"(double){text}"
+            return self._converted("wb_round_to_odd", wide)
+        if source.dtype.is_float and dtype is u64:
+            return self._converted("wb_to_u64", text)
+        if source.dtype.is_float and dtype.is_integer and dtype not in (i32, i64):
+            text = f"({'int' if dtype.bits < 32 else 'long long'}){text}"
         return f"({VALUE_TYPES[dtype]}){text}"
 
     def _helper(self, op: str, dtype: DType, args: list[str]) -> str:
         name, own = f"wb_{op}_{dtype.name}", VALUE_TYPES[dtype]
         if name not in self._helpers:
-            body = (_FLOAT_HELPERS if dtype.is_float else _INTEGER_HELPERS)[op].format(
+            body = _HELPERS.get(dtype.kind, _INTEGER_HELPERS)[op].format(
                 T=own, U=_unsigned(dtype), BITS=dtype.bits, F="" if dtype is f64 else "f"
             )
             params = ", ".join(f"{own} {each}" for each in "ab"[: len(args)])
@@ -293,9 +339,9 @@ class ExpressionPrinter:
     def _constant(self, value: Const) -> str:
         number = value.value
         if not value.dtype.is_float:
-            text = _integer(number, "LL" if value.dtype is i64 else "")
+            text = _integer(number, _SUFFIXES.get(value.dtype, ""))
         elif math.isfinite(number):
-            text = {f64: repr(number), f32: f"{value.text}f", f16: f"{number!r}f"}[value.dtype]
+            text = {f64: repr(number), f32: f"{value.text}f"}.get(value.dtype, f"{number!r}f")
         else:
             text = self.dialect.nan if math.isnan(number) else self.dialect.infinity
             text = f"{'-' if number < 0 else ''}{'(double)' if value.dtype is f64 else ''}{text}"

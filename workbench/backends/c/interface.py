@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from workbench.backends.c.expressions import ExpressionPrinter
 from workbench.backends.c.names import Names, comment_text
 from workbench.backends.library import CUDA_SUFFIXES, Address, Library, PublicFunction, Status
-from workbench.ir.dtypes import boolean, f16, f32, f64, i8, i16, i32, i64, u8
+from workbench.ir.dtypes import ALL, bf16, boolean, f16, f32, f64
 from workbench.ir.expr import TRUE, Buffer
 from workbench.ir.expr_text import index_text
 from workbench.ir.index import MAX_SIZE, Size
 from workbench.version import __version__
 
-_TYPES = {f16: "uint16_t", f32: "float", f64: "double", boolean: "uint8_t", u8: "uint8_t"}
-_TYPES |= {i8: "int8_t", i16: "int16_t", i32: "int32_t", i64: "int64_t"}
+_TYPES = {f16: "uint16_t", bf16: "uint16_t", f32: "float", f64: "double", boolean: "uint8_t"}
+_TYPES |= {dtype: f"{dtype.numpy_name}_t" for dtype in ALL if dtype.is_integer}
 _MEANINGS = {
     Status.OK: "Done.",
     Status.NO_MEMORY: "There was no room for the temporaries.",
@@ -142,7 +142,7 @@ def header(library: Library, what: str, declarations: str) -> str:
         STATUSES,
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
         "/* Arrays are dense and row-major, and one that is written must overlap no other.\n"
-        "   An f16 is passed as its bits. Several threads may call at once. */\n",
+        "   An f16 or a bf16 is passed as its bits. Several threads may call at once. */\n",
         *(_described(library, entry) for entry in library.entries),
         declarations,
         loader if library.signature else "",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from workbench.backends.c.expressions import VALUE_TYPES, Dialect, ExpressionPrinter, counter_type
 from workbench.backends.c.names import Names, comment_text
 from workbench.backends.cuda import prelude, warpgroups
-from workbench.ir.dtypes import f16, f32
+from workbench.ir.dtypes import f32
 from workbench.ir.expr import TRUE, Buffer, Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.limits import STATIC_SHARED_BYTES
@@ -185,8 +185,7 @@ class _Emitter:
                 moved = (
                     f"({own})__shfl_xor_sync({self.lanes:#x}u, {printer.value(source)}, {distance})"
                 )
-                moved = f"wb_to_half({moved})" if source.dtype is f16 else moved
-                return [f"{printer.element(target)} = {moved};"]
+                return [f"{printer.element(target)} = {printer.as_stored(moved, source.dtype)};"]
             case Store():
                 test = printer.test(step.guards, step.condition)
                 return _guarded(test, [printer.assignment(step.target, step.value)])

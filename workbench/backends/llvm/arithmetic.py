@@ -6,7 +6,7 @@ import math
 
 from workbench.backends.llvm import elementary
 from workbench.backends.llvm.builder import Builder, LlvmValue, constant
-from workbench.ir.dtypes import DType, boolean, f16, f32, f64, i32, i64
+from workbench.ir.dtypes import DType, bf16, boolean, f16, f32, f64, i32, i64, u32, u64
 from workbench.ir.operators import MATH
 
 _PLAIN = {"add": "add", "sub": "sub", "mul": "mul", "bitand": "and", "bitor": "or", "bitxor": "xor"}
@@ -22,21 +22,53 @@ _INSTRUCTIONS = {
 
 
 def _rounded_to_odd(code: Builder, value: LlvmValue) -> LlvmValue:
-    """An `f64` as the `f32` that rounds to the same `f16`.
+    """An `f64` as the `f32` that rounds to the same float of 16 bits.
 
     x86 has no direct conversion, and LLVM's helper for it is missing from many machines.
     """
-    bits = code.convert("bitcast", value, i64)
-    dropped = (1 << 29) - 1
-    sticky = code.with_constant("add", code.with_constant("and", bits, dropped), dropped)
-    odd = code.with_constant("and", code.binary("or", bits, sticky), ~dropped)
-    return code.convert("fptrunc", code.convert("bitcast", odd, f64), f32)
+    near = code.convert("fptrunc", value, f32)
+    sizes = [code.intrinsic("fabs", x) for x in (code.convert("fpext", near, f64), value)]
+    is_beyond = cast(code, code.binary("fcmp ogt", *sizes), i32)
+    is_inexact = cast(code, code.binary("fcmp one", *sizes), i32)
+    truncated = code.binary("sub", code.viewed(near, i32), is_beyond)
+    return code.viewed(code.binary("or", truncated, is_inexact), f32)
+
+
+def _high_half(code: Builder, bits: LlvmValue) -> LlvmValue:
+    return code.convert("trunc", code.with_constant("lshr", bits, 16), bf16)
+
+
+def _to_bf16(code: Builder, value: LlvmValue) -> LlvmValue:
+    """Rounded to the nearest even. The instruction that x86 has for it would flush denormals."""
+    if value.dtype is f64 or (value.dtype.is_integer and value.dtype.bits > 16):
+        value = _rounded_to_odd(code, cast(code, value, f64))
+    value = cast(code, value, f32)
+    bits = code.viewed(value, i32)
+    is_odd = code.with_constant("and", code.with_constant("lshr", bits, 16), 1)
+    rounded = code.binary("add", code.with_constant("add", bits, 0x7FFF), is_odd)
+    quiet = code.with_constant("or", bits, 1 << 22)
+    return _high_half(code, code.select(code.binary("fcmp uno", value, value), quiet, rounded))
+
+
+def _to_integer(code: Builder, value: LlvmValue, dtype: DType) -> LlvmValue:
+    """As in C, a float out of range gives some integer; `freeze` keeps that from spreading."""
+    value = cast(code, value, f32) if value.dtype is f16 else value
+    wide = code.convert("fptosi", value, i32 if i32.holds(dtype) else i64)
+    if dtype is u64:
+        is_large = code.with_constant("fcmp oge", value, 2.0**63)
+        wide = code.select(is_large, code.convert("fptoui", value, i64), wide)
+    return cast(code, code.frozen(wide), dtype)
 
 
 def cast(code: Builder, value: LlvmValue, dtype: DType) -> LlvmValue:
     source = value.dtype
     if source is dtype:
         return value
+    if source is bf16:
+        bits = code.with_constant("shl", code.convert("zext", value, u32), 16)
+        return cast(code, code.viewed(bits, f32), dtype)
+    if dtype is bf16:
+        return _to_bf16(code, value)
     if dtype is boolean:
         return code.with_constant("fcmp une" if source.is_float else "icmp ne", value, 0)
     if source is f64 and dtype is f16:
@@ -44,10 +76,7 @@ def cast(code: Builder, value: LlvmValue, dtype: DType) -> LlvmValue:
     if source.is_float and dtype.is_float:
         return code.convert("fpext" if dtype.bits > source.bits else "fptrunc", value, dtype)
     if source.is_float:
-        # As in C, a float out of range gives some integer; `freeze` keeps that from spreading.
-        value = cast(code, value, f32) if source is f16 else value
-        wide = code.convert("fptosi", value, i64 if dtype is i64 else i32)
-        return cast(code, code.frozen(wide), dtype)
+        return _to_integer(code, value, dtype)
     if dtype is f16:
         # Every integer that `f16` does not overflow on is exact in `f32`.
         return cast(code, cast(code, value, f32), f16)
@@ -77,6 +106,11 @@ def apply(code: Builder, op: str, args: list[LlvmValue]) -> LlvmValue:
 
 def _on_floats(code: Builder, op: str, args: list[LlvmValue]) -> LlvmValue:
     first, second = args[0], args[-1]
+    if first.dtype is bf16:
+        wide = _on_floats(code, op, [cast(code, arg, f32) for arg in args])
+        if op in ("min", "max", "neg", "abs"):  # These need no rounding.
+            return _high_half(code, code.viewed(wide, i32))
+        return wide if op in _FLOAT_COMPARISONS else cast(code, wide, bf16)
     if op in ("add", "sub", "mul", "div"):
         return code.binary(f"f{op}", first, second)
     if op in _FLOAT_COMPARISONS:

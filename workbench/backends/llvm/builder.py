@@ -6,16 +6,17 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from workbench.ir.dtypes import DType, boolean, i64
+from workbench.ir.dtypes import DType, bf16, boolean, f16, f32, f64, i64
 
-_FLOATS = {16: "half", 32: "float", 64: "double"}
+#: A `bf16` travels as its bits: LLVM's own type for it calls helpers that many machines lack.
+_FLOATS = {f16: "half", f32: "float", f64: "double"}
 #: The most lines of a loop that is aligned.
 SHORT_LOOP = 24
 
 
 def scalar_type(dtype: DType) -> str:
     """The type of a value. A boolean is one bit here, and a byte in memory."""
-    return _FLOATS[dtype.bits] if dtype.is_float else "i1" if dtype is boolean else f"i{dtype.bits}"
+    return _FLOATS.get(dtype) or ("i1" if dtype is boolean else f"i{dtype.bits}")
 
 
 def vector_type(element: str, width: int) -> str:
@@ -24,7 +25,7 @@ def vector_type(element: str, width: int) -> str:
 
 def suffix(dtype: DType, width: int) -> str:
     """How a type is spelled in the name of an intrinsic."""
-    element = f"f{dtype.bits}" if dtype.is_float else scalar_type(dtype)
+    element = f"f{dtype.bits}" if dtype in _FLOATS else scalar_type(dtype)
     return element if width == 1 else f"v{width}{element}"
 
 
@@ -44,6 +45,8 @@ class LlvmValue(NamedTuple):
 
 
 def _literal(value: Any, dtype: DType) -> str:
+    if dtype is bf16:
+        return str(struct.unpack(">Hxx", struct.pack(">f", float(dtype(value))))[0])
     if dtype.is_float:
         return "0x" + struct.pack(">d", float(dtype(value))).hex().upper()
     return str(int(value))

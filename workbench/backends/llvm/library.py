@@ -19,7 +19,7 @@ from workbench.backends.llvm.builder import Builder, LlvmValue
 from workbench.backends.llvm.emit import CONTEXT_WORDS, emit_module
 from workbench.backends.llvm.pool import pool_module
 from workbench.backends.llvm.values import ValueEmitter, stored_type
-from workbench.ir.dtypes import f16, i16, i64
+from workbench.ir.dtypes import i16, i64
 from workbench.ir.expr import TRUE
 from workbench.ir.index import ZERO, Size
 from workbench.lower.nodes import Function
@@ -103,8 +103,8 @@ def _scalars(code: Builder, entry: PublicFunction) -> tuple[list[str], dict[Size
         if not param.is_scalar:
             params.append(f"ptr %p{position}")
             continue
-        # An f16 comes as its bits.
-        given = LlvmValue(f"%v{position}", i16 if param.dtype is f16 else stored_type(param.dtype))
+        # A float of 16 bits comes as those bits.
+        given = LlvmValue(f"%v{position}", i16 if param.dtype.is_half else stored_type(param.dtype))
         params.append(str(given))
         code.do(f"%p{position} = alloca i64")
         code.do(f"store {given}, ptr %p{position}")

@@ -6,8 +6,6 @@ import ast
 import math
 from functools import reduce
 
-import numpy as np
-
 from workbench.frontend import libraries
 from workbench.frontend.libraries import Imported
 from workbench.frontend.statements import FunctionParser
@@ -241,6 +239,6 @@ class ScalarParser(FunctionParser):
 
 def _limit(name: str, dtype: DType) -> Scalar:
     if dtype.is_float:
-        greatest = math.inf if name == "infinity" else float(np.finfo(dtype.numpy).max)
+        greatest = math.inf if name == "infinity" else float(dtype.precision.max)
         return Scalar(const(-greatest if name == "min_value" else greatest, dtype))
     return Scalar(const(dtype.limits[name != "min_value"], dtype))
