@@ -12,6 +12,7 @@ from workbench.backends.cuda.nvrtc import compile_cuda
 from workbench.backends.emulator.counts import LaunchCounts, summarise
 from workbench.backends.emulator.machine import emulate
 from workbench.errors import BoundsError, RunError
+from workbench.ir.expr import Buffer
 from workbench.ir.program import Kernel
 from workbench.ir.sizes import specialized
 from workbench.lower.gpu.limits import DEFAULT_ARCH
@@ -95,6 +96,12 @@ class EmulatedExecutable(Executable):
         """A score for ranking schedules of one kernel: lower is better. It is not a time."""
         return float(self.counts(*(arrays or ()), blocks=SAMPLED_BLOCKS)["estimate"])
 
+    def first_block(
+        self, arrays: Sequence[Array]
+    ) -> tuple[list[LaunchCounts], Mapping[Buffer, tuple[int, ...]]]:
+        """What the first block of each launch does, for pictures; and the buffers' shapes."""
+        return self._counted(arrays, 1, keeps_touches=True), self._program_for(arrays).shapes
+
     def thread_map(
         self, *arrays: Any, sizes: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
@@ -103,8 +110,7 @@ class EmulatedExecutable(Executable):
         Each of `touches` is a thread, an element's position in the row-major `shape`, and the
         number of the access, from 0. Only the first few thousand are kept.
         """
-        given = self.arrays_to_try(arrays, sizes)
-        shapes = self._program_for(given).shapes
+        launches, shapes = self.first_block(self.arrays_to_try(arrays, sizes))
         return [
             {
                 "launch": each.launch.name,
@@ -115,6 +121,6 @@ class EmulatedExecutable(Executable):
                 "threads": each.launch.geometry.threads,
                 "touches": traffic.touches,
             }
-            for each in self._counted(given, 1, keeps_touches=True)
+            for each in launches
             for (buffer, kind), traffic in each.traffic.items()
         ]

@@ -14,6 +14,8 @@ def explore(
     baseline: object = None,
     target: Target | str = "cpu",
     sizes: Mapping[str, Any] | None = None,
+    *,
+    coach: bool | str = True,
 ) -> Any:
     """A widget in which to schedule a kernel or module by clicking. Its `.schedule` is live.
 
@@ -25,6 +27,9 @@ def explore(
     Open sizes stay open in the schedule. It is checked and timed at `sizes`, or else at usual
     ones, and the widget can change them. `sizes` may give the values of scalars too.
 
+    With `coach="hints"`, the coach says where the time goes and why, but gives no steps. With
+    `coach=False` it says nothing.
+
     For a model, it gives the table of its tasks.
     """
     if isinstance(program, ModelLike):
@@ -33,4 +38,4 @@ def explore(
         from workbench.ui.model_table import ModelTable  # It loads the model importer.
 
         return ModelTable(cast(Any, program), target)
-    return Explorer(program, baseline, target, sizes)
+    return Explorer(program, baseline, target, sizes, coach=coach)

@@ -340,8 +340,9 @@ def test_gpu_tabs_say_when_they_show_the_default_schedule():
     source = page.ask("source", node=page.view["node"], form="cuda")
     assert "threadIdx.x" in source["text"] and not source["note"]
     threads = page.ask("threads", node=page.view["node"])
-    written = next(x for x in threads["maps"] if (x["buffer"], x["kind"]) == ("C", "write"))
-    assert all(thread == element for thread, element, _ in written["touches"])
+    number, written = next(x for x in enumerate(threads["pictures"]) if x[1]["title"] == "writes C")
+    assert (written["verdict"], written["warps"]) == ("4 sectors, coalesced", 2)
+    assert "Warp 1 writes C" in page.ask("request", node=page.view["node"], choice=[number, 0, 1])
 
 
 def test_a_refused_reorder_is_drawn_with_the_dependences_that_it_breaks():

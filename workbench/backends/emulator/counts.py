@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from workbench.backends.emulator.threads import Array, Mask
+from workbench.backends.emulator.threads import Array, Mask, padded_threads
 from workbench.ir.expr import Buffer
 from workbench.lower.gpu.limits import max_shared_bytes
 from workbench.lower.gpu.nodes import WARP, Launch
@@ -18,7 +19,8 @@ from workbench.lower.gpu.nodes import WARP, Launch
 SECTOR_BYTES = 32
 BANKS = 32
 BANK_BYTES = 4
-MAX_TOUCHES = 4096
+#: How many accesses of each buffer, and how many elements, are kept for pictures.
+MAX_ROWS, MAX_TOUCHES = 512, 4096
 
 # A made-up GPU, for ranking only: the cost of each event, and how much runs at once.
 _COSTS = {"instruction": 0.25, "tile product": 4.0, "barrier": 2.0, "global": 1.5, "shared": 1.0}
@@ -62,9 +64,20 @@ class Traffic:
     requests: int = 0
     transactions: int = 0
     ideal: int = 0
-    #: In the first block: the thread, the element, and the number of the request.
-    touches: list[list[int]] = field(default_factory=list)
-    steps: int = 0
+    #: The first accesses of the first block: how many elements each thread takes, and for each
+    #: thread where they begin, or -1.
+    rows: list[tuple[int, Array]] = field(default_factory=list)
+
+    @property
+    def touches(self) -> list[list[int]]:
+        """The thread, the element, and the number of the access."""
+        found = (
+            [thread, start + n, number]
+            for number, (count, row) in enumerate(self.rows)
+            for thread, start in enumerate(row.tolist())
+            for n in range(count if start >= 0 else 0)
+        )
+        return list(islice(found, MAX_TOUCHES))
 
 
 class LaunchCounts:
@@ -78,6 +91,14 @@ class LaunchCounts:
         #: How many launches there were, and the blocks that they had and that were emulated.
         self.launches = 0
         self.emulated_blocks = 0
+        #: For the first warp, if touches are kept: where the total and the two operands of each
+        #: tile product lie, and how many operands it has loaded into fragments.
+        self.products: list[tuple[tuple[Buffer, int], ...]] = []
+        self.tile_loads = 0
+
+    @property
+    def is_keeping(self) -> bool:
+        return self.keeps_touches and self.emulated_blocks == 0
 
     def access(self, buffer: Buffer, kind: str, offset: Array, mask: Mask, count: int) -> None:
         """Each thread, on the last axis, touches `count` elements from its `offset` on."""
@@ -89,17 +110,10 @@ class LaunchCounts:
         traffic.requests += int((starts.max(axis=1) >= 0).sum())
         traffic.transactions += transactions
         traffic.ideal += ideal
-        if self.keeps_touches and self.emulated_blocks == 0:
+        if self.is_keeping and (room := MAX_ROWS - len(traffic.rows)):
             rows = offset if mask is None else np.where(mask, offset, -1)
-            for row in rows.reshape(-1, rows.shape[-1])[:, : self.launch.geometry.threads]:
-                if len(traffic.touches) >= MAX_TOUCHES:
-                    break
-                traffic.touches += [
-                    [thread, start + n, traffic.steps]
-                    for thread, start in enumerate(row.tolist())
-                    for n in range(count if start >= 0 else 0)
-                ]
-                traffic.steps += bool(row.max() >= 0)
+            rows = rows.reshape(-1, rows.shape[-1])[:, : padded_threads(self.launch.geometry)]
+            traffic.rows += [(count, row) for row in rows[rows.max(axis=1) >= 0][:room]]
 
     def _scaled(self, number: float) -> int:
         blocks = self.launches * self.launch.geometry.blocks

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.analysis.tensor_cores import TILE
+from workbench.analysis.tensor_cores import ACCUMULATOR, TILE
+from workbench.backends.emulator.counts import LaunchCounts
 from workbench.backends.emulator.memory import DEFINED, UNWRITTEN
 from workbench.backends.emulator.threads import Array, HazardError, Mask
 from workbench.backends.emulator.values import Evaluator
@@ -68,6 +69,17 @@ class Tiles:
         self.data[tile.buffer][place] = value
         self.origin[tile.buffer][place] = origin
 
+    def _keeper(self, warps: Array) -> LaunchCounts | None:
+        """The counts, if they keep what the first warp does, and it is among these."""
+        counts = self.evaluator.counts
+        return counts if counts and counts.is_keeping and warps[0] == 0 else None
+
+    def _note_product(self, warps: Array, *tiles: Load) -> None:
+        if counts := self._keeper(warps):
+            index = self.evaluator.index
+            places = ((x.buffer, int(np.ravel(index(x.indices[0], None))[0])) for x in tiles)
+            counts.products.append(tuple(places))
+
     def run(self, step: nodes.TileStep, mask: Mask) -> None:
         warps = np.arange(self.warps)
         if mask is not None:
@@ -76,9 +88,12 @@ class Tiles:
             self._write(step.fragment, warps, self.evaluator.value(step.value, mask), DEFINED)
         elif isinstance(step, nodes.FragmentMove):
             self._move(step, warps, mask)
+            if (counts := self._keeper(warps)) and step.fragment.buffer.scope != ACCUMULATOR:
+                counts.tile_loads += 1
         elif isinstance(step, nodes.GroupMultiply):
             self._multiply_as_group(step, warps, mask)
         else:
+            self._note_product(warps, step.total, step.left, step.right)
             parts = [self._read(each, warps) for each in (step.total, step.left, step.right)]
             wide = np.float32 if step.total.dtype.is_float else np.int32
             total, left, right = (value.astype(wide) for value, _ in parts)
@@ -110,6 +125,8 @@ class Tiles:
             right, right_origin = self._shared_tile(step.right, skip, mask)
             right = right.swapaxes(1, 2) if step.right_is_column_major else right
             tile = Load(step.total.buffer, (step.total.indices[0] + column // TILE,))
+            operand = Load(step.right.buffer, (step.right.indices[0] + skip,))
+            self._note_product(warps, tile, step.left, operand)
             total, origin = self._read(tile, warps)
             origin = np.max([origin, left_origin[warps], right_origin[warps]], axis=0)
             self._write(tile, warps, total + np.einsum("wik,wkj->wij", left, right)[warps], origin)

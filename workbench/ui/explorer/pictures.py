@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from workbench.analysis.accesses import Role
@@ -20,6 +20,10 @@ from workbench.target import Target
 from workbench.ui.explorer.code import Json, known_length
 from workbench.ui.explorer.sizes import Sizes, fixed, own_sizes
 from workbench.ui.explorer.sources import for_gpu
+from workbench.ui.gpu_pictures.requests import FirstBlock, first_block
+from workbench.ui.gpu_pictures.tiles import tiles_svg
+from workbench.ui.gpu_pictures.warps import request_svg
+from workbench.ui.shared.drawing import arranged, on_paper
 
 #: The steps whose effect on the order can be drawn even when they are refused.
 _MAKES_CONCURRENT = ("parallel", "vectorize", "bind")
@@ -28,6 +32,8 @@ DRAWABLE_REFUSALS = ("reorder", *_MAKES_CONCURRENT)
 _OPENING = 256
 #: How many blocks of a GPU launch the emulator runs. Their counts are scaled up.
 _SAMPLED_BLOCKS = 16
+#: How many of a GPU kernel's pictures a saved notebook keeps.
+_STILLS = 4
 
 
 def _loops(kernel: Kernel, arguments: Mapping[str, Any]) -> list[Loop]:
@@ -116,11 +122,51 @@ def order_picture(
     }
 
 
-def threads_picture(kernel: Kernel, original: Kernel, target: Target, sizes: Sizes) -> Json:
-    """The emulator's counts, and which thread of the first block touches which element."""
+@lru_cache(maxsize=4)
+def _emulated(
+    kernel: Kernel, original: Kernel, target: Target, sizes: Sizes
+) -> tuple[str, Json, FirstBlock]:
     emulator = Target("emulator", arch=target.arch)
     program, note = for_gpu(kernel, original, emulator, sizes)
     program = fixed(program, sizes)
     run, arrays = build(program, emulator), example_arrays(program, sizes=own_sizes(program, sizes))
-    counts = run.counts(*arrays, blocks=_SAMPLED_BLOCKS)
-    return {"note": note, "counts": counts, "maps": run.thread_map(*arrays)}
+    return note, run.counts(*arrays, blocks=_SAMPLED_BLOCKS), first_block(run, arrays)
+
+
+def threads_picture(kernel: Kernel, original: Kernel, target: Target, sizes: Sizes) -> Json:
+    """The emulator's counts, the worst request for each buffer, and the tensor-core tiles."""
+    note, counts, block = _emulated(kernel, original, target, sizes)
+    pictures = [
+        {
+            "title": each.title,
+            "verdict": each.worst.verdict,
+            "excess": each.worst.excess,
+            "isShared": each.buffer.scope == "shared",
+            "svg": request_svg(each.worst),
+            "warp": each.worst.warp,
+            "warps": each.warps,
+            "access": each.worst.number,
+            "accesses": len(each.rows),
+        }
+        for each in block.accesses
+    ]
+    tiles = [
+        {"title": each.title, "verdict": each.verdict, "excess": 1, "svg": tiles_svg(each)}
+        for each in block.tiles
+    ]
+    return {"note": note, "counts": counts, "pictures": pictures + tiles}
+
+
+def request_picture(
+    kernel: Kernel, original: Kernel, target: Target, sizes: Sizes, choice: Sequence[int]
+) -> str:
+    """`choice` has the number of one of `threads_picture`'s pictures, of an access and a warp."""
+    picture, access, warp = choice
+    accesses = _emulated(kernel, original, target, sizes)[2].accesses
+    return request_svg(accesses[picture].request(access, warp))
+
+
+def threads_still(picture: Json) -> list[str]:
+    """For a saved notebook: the tiles, and the worst requests."""
+    ranked = sorted(picture["pictures"], key=lambda each: ("warp" in each, -each["excess"]))
+    return [on_paper(arranged([each["svg"] for each in ranked[:_STILLS]], 2))] if ranked else []

@@ -373,8 +373,12 @@ class Presenter:
     def ask_threads(self, node: int) -> Json:
         kernel, sizes = self._kernel(node), self.sizes[self.kernel_name]
         picture = pictures.threads_picture(kernel, self._kernel(0), self.target, sizes)
-        self._still = (kernel, sizes), stills.threads_still(picture)
+        self._still = (kernel, sizes), pictures.threads_still(picture)
         return picture
+
+    def ask_request(self, node: int, choice: list[int]) -> str:
+        kernels, sizes = (self._kernel(node), self._kernel(0)), self.sizes[self.kernel_name]
+        return pictures.request_picture(*kernels, self.target, sizes, choice)
 
     def still(self) -> list[str]:
         """The latest picture of the kernel as it is now, as SVG, if one has been drawn."""

@@ -1,20 +1,17 @@
-"""The Order and Threads pictures as SVG, for a notebook that is saved or exported.
+"""The Order picture as SVG, for a notebook that is saved or exported.
 
-The page draws these on a canvas, but a notebook may be run with no page. They have a white ground,
-since an image cannot follow the theme.
+The page draws it on a canvas, but a notebook may be run with no page.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from html import escape
 
 from workbench.ui.explorer.code import Json
+from workbench.ui.shared.drawing import on_paper, svg, text
 
-_SIDE, _CAPTION, _GAP = 220, 26, 36
-#: The most rows and columns, and the most buffers, of the threads' picture.
-_CELLS, _MAPS = 32, 3
+_SIDE, _CAPTION = 220, 26
 
 
 def _grid(left: int, title: str, hues: Mapping[tuple[int, int], float], path: bool = False) -> str:
@@ -33,16 +30,7 @@ def _grid(left: int, title: str, hues: Mapping[tuple[int, int], float], path: bo
     )
     points = " ".join(f"{x + size * 0.45:.0f},{y + size * 0.45:.0f}" for x, y in corners.values())
     line = f'<polyline points="{points}" fill="none" stroke="#334155"/>' if path else ""
-    words = "".join(each if each.isprintable() else " " for each in title)
-    return f'<text x="{left}" y="17">{escape(words)}</text>{squares}{line}'
-
-
-def _picture(content: str, width: int) -> str:
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{_CAPTION + _SIDE + 8}" '
-        'font-family="sans-serif" font-size="12" fill="#1e293b">'
-        f'<rect width="{width}" height="{_CAPTION + _SIDE + 8}" fill="#fff"/>{content}</svg>'
-    )
+    return text(left, 17, title) + squares + line
 
 
 def order_still(picture: Json) -> list[str]:
@@ -64,22 +52,4 @@ def order_still(picture: Json) -> list[str]:
     names = " × ".join(block["iterators"][axis] for axis in axes)
     scale = ", scaled down" if picture["isScaled"] else ""
     title = f"The order of {block['name']} over {names}, from blue to orange{scale}"
-    return [_picture(_grid(8, title, hues, path=len(ranks) == len(first)), 520)]
-
-
-def threads_still(picture: Json) -> list[str]:
-    """Where the first accesses of some buffers fall, each element in the colour of its thread."""
-    grids = []
-    for n, each in enumerate([x for x in picture["maps"] if x["touches"]][:_MAPS]):
-        width = (each["shape"] or [1])[-1]
-        cells = {divmod(flat, width): thread for thread, flat, _ in reversed(each["touches"])}
-        rows = sorted({row for row, _ in cells})[:_CELLS]
-        edge = min(column for row, column in cells if row in rows) + _CELLS
-        hues = {
-            cell: 300 * thread / max(each["threads"] - 1, 1)
-            for cell, thread in cells.items()
-            if cell[0] in rows and cell[1] < edge
-        }
-        title = f"{each['kind']}s of {each['buffer']}, by thread"
-        grids.append(_grid(8 + n * (_SIDE + _GAP), title, hues))
-    return [_picture("".join(grids), len(grids) * (_SIDE + _GAP))] if grids else []
+    return [on_paper(svg(_grid(8, title, hues, len(ranks) == len(first)), 520, _SIDE + 34))]

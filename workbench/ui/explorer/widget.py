@@ -32,7 +32,7 @@ from workbench.ui.shared.saved import SavedCopy
 from workbench.ui.shared.scripts import ModelTask, Names
 
 #: Requests that take a while. Each has a thread, so that no click waits for one.
-_SLOW = ("options", "source", "order", "threads", "page")
+_SLOW = ("options", "source", "order", "threads", "request", "page")
 #: Requests that may change what is shown without a step.
 _SETTINGS = (
     "show",
@@ -77,9 +77,12 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         target: Target | str = "cpu",
         sizes: Mapping[str, Any] | None = None,
         *,
+        coach: bool | str = True,
         task: ModelTask | None = None,
     ) -> None:
         self._endings: list[Callable[[], None]] = []
+        if coach not in (True, False, "hints"):
+            raise ArgumentError(f'coach is True, "hints" or False, not {coach!r}.')
         schedule = program if isinstance(program, Schedule) else Schedule(program)
         cell, baselines = notebook.running_cell(), baselines_from(baseline)
         self._presenter = Presenter(

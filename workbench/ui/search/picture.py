@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from html import escape
 from typing import NamedTuple
 
 from workbench.ui.search.scene import Dot, Scene
+from workbench.ui.shared.drawing import short, text
 
 _BLUE, _ORANGE, _RED, _GREY = "#3b82f6", "#f97316", "#ef4444", "#64748b"
 _ROWS = 8
@@ -25,20 +25,11 @@ class _Box(NamedTuple):
     height: float
 
 
-def _text(x: float, y: float, words: str, style: str = "") -> str:
-    printable = "".join(each if each.isprintable() else " " for each in words)
-    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(printable)}</text>'
-
-
-def _short(words: str, limit: int) -> str:
-    return words if len(words) <= limit else words[: limit - 1] + "…"
-
-
 def _frame(box: _Box, title: str, note: str = "") -> Iterator[str]:
-    yield _text(box.left, box.top - 10, title, 'font-size="13" font-weight="600"')
+    yield text(box.left, box.top - 10, title, 'font-size="13" font-weight="600"')
     if note:
         style = f'text-anchor="middle" fill="{_GREY}"'
-        yield _text(box.left + box.width / 2, box.top + box.height / 2, note, style)
+        yield text(box.left + box.width / 2, box.top + box.height / 2, note, style)
 
 
 def _dots(places: Sequence[tuple[float, float]], colour: str) -> str:
@@ -63,7 +54,7 @@ def _log_axis(
         value = math.exp(low + 0.1 + (high - low - 0.2) * step / 4)
         line = f"M{box.left + 60} {place(value):.0f}H{box.left + box.width}"
         marks.append(f'<path d="{line}" stroke="#e2e8f0"/>')
-        marks.append(_text(box.left + 54, place(value) + 4, label(value), 'text-anchor="end"'))
+        marks.append(text(box.left + 54, place(value) + 4, label(value), 'text-anchor="end"'))
     return place, list(dict.fromkeys(marks))
 
 
@@ -96,8 +87,8 @@ def _latency(scene: Scene, box: _Box) -> Iterator[str]:
         path = f"M{x(line[0][0]):.0f} {y(line[0][1]):.0f}{steps}H{x(count):.0f}"
         yield f'<path d="{path}" fill="none" stroke="{_ORANGE}" stroke-width="2"/>'
     below = box.top + box.height + 14
-    yield _text(box.left + 66, below, "earlier" if earlier else "")
-    yield _text(box.left + box.width, below, f"trial {scene.trials:,}", 'text-anchor="end"')
+    yield text(box.left + 66, below, "earlier" if earlier else "")
+    yield text(box.left + box.width, below, f"trial {scene.trials:,}", 'text-anchor="end"')
 
 
 def _predictions(scene: Scene, box: _Box) -> Iterator[str]:
@@ -115,8 +106,8 @@ def _predictions(scene: Scene, box: _Box) -> Iterator[str]:
     scale = (box.width - 72) / (high - low or 1)
     yield from marks
     yield _dots([(box.left + 66 + (at - low) * scale, y(value)) for at, value in pairs], _BLUE)
-    yield _text(box.left + 66, box.top + box.height + 14, "predicted fast")
-    yield _text(box.left + box.width, box.top + box.height + 14, "slow", 'text-anchor="end"')
+    yield text(box.left + 66, box.top + box.height + 14, "predicted fast")
+    yield text(box.left + box.width, box.top + box.height + 14, "slow", 'text-anchor="end"')
 
 
 def _bars(box: _Box, rows: Sequence[tuple[str, int, int, str]], colour: str) -> Iterator[str]:
@@ -124,13 +115,13 @@ def _bars(box: _Box, rows: Sequence[tuple[str, int, int, str]], colour: str) -> 
     scale = (box.width - 260) / max(max((whole for _, _, whole, _ in rows), default=1), 1)
     for number, (name, part, whole, note) in enumerate(rows[:_ROWS]):
         left, top = box.left + 140, box.top + number * 18
-        yield _text(left - 6, top + 11, _short(name, 22), 'text-anchor="end"')
+        yield text(left - 6, top + 11, short(name, 22), 'text-anchor="end"')
         for length, fill in ((whole, "#e2e8f0"), (part, colour)):
             size = f'width="{length * scale:.0f}" height="14"'
             yield f'<rect x="{left}" y="{top}" {size} rx="2" fill="{fill}"/>'
-        yield _text(left + whole * scale + 6, top + 11, note)
+        yield text(left + whole * scale + 6, top + 11, note)
     if len(rows) > _ROWS:
-        yield _text(box.left + 140, box.top + _ROWS * 18 + 11, f"and {len(rows) - _ROWS} more")
+        yield text(box.left + 140, box.top + _ROWS * 18 + 11, f"and {len(rows) - _ROWS} more")
 
 
 def _tasks(scene: Scene, box: _Box) -> Iterator[str]:
@@ -155,8 +146,8 @@ def picture(scene: Scene) -> str:
     height = 340 + 18 * rows
     parts = [
         f'<rect x=".5" y=".5" width="899" height="{height - 1}" rx="8" fill="#fff" stroke="#ccd"/>',
-        _text(16, 26, _short(scene.title, 90), 'font-size="15" font-weight="600"'),
-        _text(16, 45, scene.status, f'font-size="12" fill="{_GREY}"'),
+        text(16, 26, short(scene.title, 90), 'font-size="15" font-weight="600"'),
+        text(16, 45, scene.status, f'font-size="12" fill="{_GREY}"'),
         *_latency(scene, _Box(16, 88, 500, 180)),
         *_predictions(scene, _Box(544, 88, 340, 180)),
         *_tasks(scene, _Box(16, 324, 500, 18 * rows)),

@@ -9,17 +9,15 @@ import threading
 import uuid
 from collections.abc import Sequence
 from typing import Any
-from xml.etree import ElementTree
 
 import anywidget
 import traitlets
 from IPython import display as ipython_display
 
+from workbench.ui.shared.drawing import arranged, picture_bundle
 from workbench.ui.shared.notebook import ASSETS, running_cell, running_request
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-#: Has the extension show the picture in a notebook that is not trusted, too.
-_PICTURE = "application/vnd.loop-workbench.picture+json"
 _NOTE = '<div style="opacity:0.6"><i>A saved copy. Run the cell to go on working.</i></div>'
 
 
@@ -96,7 +94,7 @@ class SavedCopy:
         wrapped = f'<div class="lwb-saved {self._name}">{html}{_NOTE}</div>'
         bundles = {
             "html": {"text/html": wrapped, "text/plain": text},
-            "picture": {"image/svg+xml": self._stacked(pictures), _PICTURE: {}, "text/plain": ""},
+            "picture": picture_bundle(arranged(pictures, name=self._name)),
         }
         changed = []
         for part, data in bundles.items():
@@ -111,19 +109,6 @@ class SavedCopy:
     def _publish_part(self, part: str, update: bool) -> None:
         transient = {"display_id": f"{self._name}-{part}"}
         _publish(**getattr(self._keeper, part), transient=transient, update=update)
-
-    def _stacked(self, pictures: Sequence[str]) -> str:
-        """Several pictures as one, each under the one before."""
-        width, height, parts = 1.0, 0.0, []
-        for picture in pictures:
-            size = ElementTree.fromstring(picture).attrib
-            parts.append(f'<g transform="translate(0 {height:g})">{picture}</g>')
-            width, height = max(width, float(size["width"])), height + float(size["height"])
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" class="{self._name}" width="{width:g}" '
-            f'height="{height or 1:g}" viewBox="0 0 {width:g} {height or 1:g}">'
-            f"{''.join(parts)}</svg>"
-        )
 
 
 def _publish(data: dict[str, Any], **options: Any) -> None:

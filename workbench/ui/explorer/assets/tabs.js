@@ -132,8 +132,8 @@ class Tabs {
       : notice("This kernel has no iterations to draw."));
   }
 
-  drawThreads(width, height) {
-    this.fetch("threads", { node: this.app.view.node }, (data) => threadsPicture(data, width, height));
+  drawThreads() {
+    this.fetch("threads", { node: this.app.view.node }, (data) => threadsPicture(this.app, data));
   }
 
   drawChanges() {

@@ -1,69 +1,50 @@
-// A GPU kernel on the emulator: its counts, and which thread of the first block touches what.
+// A GPU kernel on the emulator: its counts, and one warp at a time. ui/gpu_pictures draws those.
 
-const threadColour = (thread, threads) => `hsl(${(300 * thread) / Math.max(threads - 1, 1)} 75% 55%)`;
-
-function coordinates(flat, shape) {
-  return shape.map((size, n) => Math.floor(flat / product(shape.slice(n + 1))) % size);
+function parsedPicture(text) {
+  const picture = new DOMParser().parseFromString(text, "image/svg+xml").documentElement;
+  picture.setAttribute("preserveAspectRatio", "xMinYMin");
+  return picture;
 }
 
-/** The corner of a buffer where the accesses begin, each element in the colour of its thread. */
-function threadMap(map, width, height, step) {
-  const shape = map.shape.length ? map.shape : [1];
-  const all = map.touches.map(([thread, flat, when]) => ({ thread, when, at: coordinates(flat, shape) }));
-  const wanted = all.filter(({ when }) => step === null || when === step);
-  const axes = shape.map((size, n) => {
-    const used = [...new Set(wanted.map(({ at }) => at[n]))].sort((a, b) => a - b);
-    // Columns are shown with their gaps, since the gaps are what spoils coalescing.
-    if (n === shape.length - 1) return range(Math.min(size - used[0], 64)).map((x) => used[0] + x);
-    return used.slice(0, n === shape.length - 2 ? 32 : 2);
-  });
-  const touches = all.filter(({ at }) => at.every((x, n) => axes[n].includes(x)));
-  const spans = axes.map((axis) => (axis.length > 1 ? `${axis[0]}…${axis.at(-1)}` : axis[0]));
-  const grid = new Grid(`${map.buffer}[${spans.join(", ")}]`, axes);
-  const { canvas, pen, begin } = sharpCanvas(width, height, `The threads that touch ${map.buffer}`);
-  arrange([grid], width, height);
-  // The theme's colours are known only once the canvas is in the page.
-  queueMicrotask(() => {
-    begin([grid]);
-    for (const isNow of [false, true]) {
-      for (const { thread, when, at } of touches) {
-        if ((step === null || when === step) !== isNow) continue;
-        grid.paint(pen, grid.cellOf(at), threadColour(thread, map.threads), isNow ? 1 : 0.13);
-      }
-    }
-  });
-  return canvas;
+/** A picture, and under that of a request, sliders that choose another warp or access. */
+function warpDrawing(app, chosen, number) {
+  const frame = html("div", {}, parsedPicture(chosen.svg));
+  const { node } = app.view;
+  const at = { access: chosen.access, warp: chosen.warp };
+  const slider = (name, count) => {
+    const label = html("span.muted", {}, `${name} ${at[name]}`);
+    const oninput = ({ target }) => {
+      at[name] = Number(target.value);
+      label.textContent = `${name} ${at[name]}`;
+      app.link.latest("request", { node, choice: [number, at.access, at.warp] }, ({ result, error }) =>
+        fill(frame, error ? notice(error, "bad") : parsedPicture(result)));
+    };
+    return count > 1 && [html("input", { type: "range", min: 0, max: count - 1, value: at[name], "aria-label": name, oninput }), label];
+  };
+  return [frame, app.isLive && html("div.controls", {}, slider("warp", chosen.warps), slider("access", chosen.accesses))];
 }
 
-function threadsPicture({ note, counts, maps }, width, height) {
+function threadsPicture(app, { note, counts, pictures }) {
   const figure = (value, label) => html("div.figure", {}, html("b", {}, value), label);
   const count = (name) => counts[name].toLocaleString("en-US");
-  const drawn = maps.filter((each) => each.touches.length);
-  const picture = html("div");
-  const choice = { map: 0, step: null };
-  const draw = () => fill(picture, threadMap(drawn[choice.map], width, height - (note ? 150 : 120), choice.step));
-  const controls = html("div.controls");
-  const drawControls = () => {
-    const map = drawn[choice.map];
-    const steps = [...new Set(map.touches.map((each) => each[2]))].sort((a, b) => a - b);
-    const label = html("span.muted", {}, "all accesses");
-    const oninput = (event) => {
-      choice.step = steps[event.target.value - 1] ?? null;
-      label.textContent = choice.step === null ? "all accesses" : `access ${event.target.value} of ${steps.length}`;
-      draw();
+  const [choices, drawing] = [html("div.choices"), html("div.drawing")];
+  const show = (chosen) => {
+    // A step that mends a buffer should show that buffer mended, so the choice outlasts the step.
+    if (chosen.excess > 1) app.tabs.pictureTitle = chosen.title;
+    const choose = (each) => {
+      app.tabs.pictureTitle = each.title;
+      show(each);
     };
-    const names = drawn.map((each, n) => [n, `${each.kind}s of ${each.buffer} (${each.space})${counts.launches.length > 1 ? ` in ${each.launch}` : ""}`]);
-    fill(controls,
-      dropDown("Buffer", names, choice.map, (n) => {
-        Object.assign(choice, { map: n, step: null });
-        drawControls();
-      }),
-      html("span.muted", {}, "thread 0"), html("span.spectrum"), html("span.muted", {}, String(map.threads - 1)),
-      html("input", { type: "range", min: 0, max: steps.length, value: 0, "aria-label": "Access", oninput }), label);
-    draw();
+    keepingFocus(choices, () => fill(choices, pictures.map((each) => button("toggle",
+      [each.title, html(`small.${each.excess > 1 ? "bad" : "muted"}`, {}, each.verdict)], () => choose(each),
+      { "aria-pressed": String(each === chosen), "data-key": each.title }))));
+    fill(drawing, warpDrawing(app, chosen, pictures.indexOf(chosen)));
   };
-  if (drawn.length) drawControls();
-  return [
+  const worth = (each) => each.excess + (each.warps ? each.isShared : 2) / 1000;
+  const worst = pictures.toSorted((a, b) => worth(a) - worth(b)).at(-1);
+  if (worst) show(pictures.find((each) => each.title === app.tabs.pictureTitle) ?? worst);
+  queueMicrotask(() => reveal(choices, choices.querySelector('[aria-pressed="true"]')));
+  return html("div.gpu", {},
     note && notice(note),
     html("div.figures", {},
       figure(count("global_transactions"), "global transactions"),
@@ -71,7 +52,5 @@ function threadsPicture({ note, counts, maps }, width, height) {
       figure(count("bank_conflicts"), "bank conflicts"),
       figure(count("barriers"), "barriers"),
       counts.launches.slice(0, 1).map((each) => figure(`${product(each.grid)} × ${product(each.block)}`, "blocks × threads"))),
-    controls,
-    picture,
-  ];
+    html("div.warps", {}, choices, drawing));
 }
