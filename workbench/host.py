@@ -54,6 +54,20 @@ def cache_sizes() -> dict[int, int]:
     return {level: size for level, size in sizes.items() if size}
 
 
+def cache_shapes() -> dict[int, tuple[int, int]]:
+    """The bytes of a line and the lines of a set by level, where known. A 0 is not known."""
+    if platform.system() == "Darwin":
+        return dict.fromkeys((1, 2, 3), (_sysctl("hw.cachelinesize"), 0))
+    shapes = {}
+    for folder in (ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        names = "type", "level", "coherency_line_size", "ways_of_associativity"
+        kind, level, line, ways = (_text(folder / name) for name in names)
+        with suppress(ValueError):
+            if kind != "Instruction":
+                shapes[int(level)] = int(line), int(ways)
+    return shapes
+
+
 def arm_features() -> frozenset[str]:
     """The features of this ARM processor that choose our instructions."""
     found = {"neon"}

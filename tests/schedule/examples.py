@@ -174,6 +174,7 @@ EXAMPLES = {
         (GRID, 'sch.parallel("i")'),
         (GRID, 'sch.vectorize("j")'),
         (GRID, 'sch.unroll("j")'),
+        (GRID, 'sch.vectorize("j")', 'sch.serial("j")'),
         (COPY, 'sch.bind("i", "threadIdx.x")'),
     ],
     "Caches": [

@@ -129,7 +129,8 @@ class Flattener:
         def store(value: Expr, extra: Guards, condition: Expr) -> Store:
             implied, rest = split_condition(expr(condition))
             guards = essential(tidy([*common, *extra, *implied]))
-            return Store(target.buffer, target.indices[0], expr(value), guards, rest)
+            place = target.buffer, target.indices[0]
+            return Store(*place, expr(value), guards, rest, origin=block.id)
 
         result: list[Instruction] = [store(block.value, (), block.condition)]
         if block.init is not None:

@@ -130,7 +130,8 @@ def _carrying(loop: For, registers: list[Buffer]) -> tuple[list[Store], For]:
         for each in body:
             each = _reading(each, lane, previous, old)
             if each.target == store.target:
-                changed.append(Store(new.buffer, new.indices[0], each.value, lane=lane))
+                held = Store(new.buffer, new.indices[0], each.value, lane=lane, origin=each.origin)
+                changed.append(held)
                 each = each._replace(value=new)
             changed.append(each)
         body = changed

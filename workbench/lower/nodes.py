@@ -26,6 +26,8 @@ class Store(NamedTuple):
     lane: Var | None = None
     #: Whether the first lane is known to pass the guards, so that what all lanes read exists.
     is_led: bool = False
+    #: The id of the block that it comes from, if there is one.
+    origin: int | None = None
 
     @property
     def target(self) -> Load:

@@ -285,7 +285,7 @@ class _Specialiser:
             value, condition = (unclamped(each, facts, lane) for each in (value, condition))
         first = {lane: Index()} if lane else {}
         is_led = all(facts.simplify(mask.substitute(first)).low >= 0 for mask in masks)
-        made = Store(store.buffer, place, value, masks, condition, lane, is_led)
+        made = Store(store.buffer, place, value, masks, condition, lane, is_led, store.origin)
         return _guarded(tests, (made,))
 
 
@@ -329,7 +329,8 @@ def _rewritten(body: Sequence[Instruction], values: dict[Var, Index], guards: Gu
         elif isinstance(each, Store):
             all_guards = (*(without_quotient(x.substitute(values)) for x in each.guards), *guards)
             parts = each.index.substitute(values), each.value.substitute(values)
-            result.append(Store(each.buffer, *parts, all_guards, each.condition.substitute(values)))
+            condition = each.condition.substitute(values)
+            result.append(Store(each.buffer, *parts, all_guards, condition, origin=each.origin))
         elif isinstance(each, Prefetch):
             result.append(each._replace(index=each.index.substitute(values)))
     return tuple(result)

@@ -23,10 +23,12 @@ def require_plain(*loops: Loop) -> None:
     for loop in loops:
         if loop.kind is not LoopKind.SERIAL or loop.annotations:
             state = "annotated" if loop.kind is LoopKind.SERIAL else loop.thread or loop.kind
+            undoing = "unannotate" if loop.kind is LoopKind.SERIAL else "serial"
             raise ScheduleError(
                 f"{loop.name} is already {state}",
                 loop,
-                hint="Shape the loops first, and choose their kinds and annotations last.",
+                hint="Shape the loops first, and choose their kinds and annotations last. "
+                f"The step {undoing} makes it plain again.",
             )
 
 

@@ -38,6 +38,7 @@ UNDRAWN = frozenset(
     add_unit_loop annotate unannotate bind blockize tensorize double_buffer set_scope set_dtype
     skew reorder_block_iter_var transform_block_layout loop_partition cache_index cache_read
     cache_write cache_inplace reindex reindex_cache_write decompose_reduction pad_einsum
+    serial
     """.split()
 )
 

@@ -69,6 +69,8 @@ class Builder:
         self.allocas: list[str] = []
         self.declarations = declarations
         self.block = "entry"
+        #: What follows each instruction, to say which line it comes from: see `LineTable`.
+        self.location = ""
         self._count = 0
 
     def fresh(self, prefix: str = "%t") -> str:
@@ -76,11 +78,11 @@ class Builder:
         return f"{prefix}{self._count}"
 
     def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
+        self.lines.append(f"  {instruction}{self.location}")
 
     def let(self, instruction: str) -> str:
         name = self.fresh()
-        self.lines.append(f"  {name} = {instruction}")
+        self.lines.append(f"  {name} = {instruction}{self.location}")
         return name
 
     def start(self, label: str) -> None:

@@ -16,6 +16,7 @@ from itertools import groupby
 from workbench.backends.llvm.builder import Builder, LlvmValue, constant, scalar_type, vector_type
 from workbench.backends.llvm.horizontal import emit_horizontal
 from workbench.backends.llvm.interleaving import emit_interleaved
+from workbench.backends.llvm.lines import LineTable
 from workbench.backends.llvm.polling import (
     BUDGET,
     HEAVY,
@@ -65,9 +66,14 @@ done:
 """
 
 
-def emit_module(function: Function, processor: Processor, polls: bool = True) -> str:
-    """Without `polls`, the code needs no Python, and cannot be interrupted."""
-    module = _Module(function, processor, polls)
+def emit_module(
+    function: Function, processor: Processor, polls: bool = True, lines: LineTable | None = None
+) -> str:
+    """Without `polls`, the code needs no Python, and cannot be interrupted.
+
+    With `lines`, the code is the same, and its assembly says where each instruction comes from.
+    """
+    module = _Module(function, processor, polls, lines)
     is_serial = not any(
         isinstance(each, For) and each.kind is LoopKind.PARALLEL
         for each in instructions(function.body)
@@ -86,6 +92,7 @@ def emit_module(function: Function, processor: Processor, polls: bool = True) ->
             *module.definitions,
             _REPORT if function.checks else "",
             *sorted(module.declarations),
+            *(lines.metadata if lines else ()),
             f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" '
             f'"prefer-vector-width"="{width}" "no-builtins" }}\n',
         ]
@@ -99,8 +106,11 @@ def _word(code: Builder, base: str, position: int, kind: str = "ptr") -> str:
 
 
 class _Module:
-    def __init__(self, function: Function, processor: Processor, polls: bool) -> None:
+    def __init__(
+        self, function: Function, processor: Processor, polls: bool, lines: LineTable | None
+    ) -> None:
         self.function = function
+        self.lines = lines
         self.polls = polls
         self.work = WorkBounds()
         self.processor = processor
@@ -114,11 +124,10 @@ class _Module:
     def is_long(self, body: Sequence[Instruction]) -> bool:
         return self.polls and self.work(body) > BUDGET
 
-    def define(self, header: str, code: Builder) -> None:
+    def define(self, header: str, code: Builder, scope: str = "") -> None:
+        head = f"define {header} #0{scope and f' !dbg {scope}'} {{"
         self.definitions.append(
-            "\n".join(
-                [f"define {header} #0 {{", "entry:", *code.allocas, *code.lines, "  ret void\n}\n"]
-            )
+            "\n".join([head, "entry:", *code.allocas, *code.lines, "  ret void\n}\n"])
         )
 
     def emitter(self, code: Builder) -> ValueEmitter:
@@ -170,6 +179,7 @@ class _Body:
         self.module = module
         self.name = name
         self.code = Builder(module.declarations)
+        self.scope = module.lines.new_scope(name) if module.lines else ""
         self.countdown = Countdown(self.code) if polls else None
         self.values = module.emitter(self.code)
         self.values.pointers = {buffer: f"%p{n}" for n, buffer in enumerate(module.passed)}
@@ -194,19 +204,28 @@ class _Body:
             for n in range(len(self.module.passed))
         ]
         params += [f"i64 {name}" for name in self.numbers]
-        self.module.define(f"internal void @{self.name}({', '.join(params)})", self.code)
+        self.module.define(f"internal void @{self.name}({', '.join(params)})", self.code, self.scope)
+
+    def locate(self, instruction: Instruction) -> None:
+        """Have the code that follows count as an instruction's, if a line is known for that."""
+        if self.module.lines and (location := self.module.lines.location(instruction, self.scope)):
+            self.code.location = location
 
     def instructions(self, body: Sequence[Instruction]) -> None:
+        around = self.code.location
         for is_store, group in groupby(body, lambda each: isinstance(each, Store)):
             run = list(group)
             if is_store and len(run) >= RUN:
+                self.locate(run[0])
                 preload_transposed(self.values, stores(run))
             self.sequence(run)
+            self.code.location = around
 
     def sequence(self, body: Sequence[Instruction]) -> None:
         done = 0
         for position, each in enumerate(body):
             if position >= done:
+                self.locate(each)
                 place = self.values, body, position
                 done = position + (emit_horizontal(*place) or emit_interleaved(*place))
             if position < done:
@@ -310,6 +329,7 @@ class _Body:
         name = f"task{module.tasks}"
         outer = self.values.variables
         part = _Body(module, f"{name}.body", module.is_long([loop]), True, list(outer))
+        part.locate(loop)
         if part.countdown:
             # After an interrupt, the pool still hands out the rest of the range.
             slot = part.code.let("getelementptr i64, ptr %context, i64 2")

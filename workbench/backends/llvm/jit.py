@@ -39,6 +39,7 @@ def _llvm() -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
     return binding
 
 
@@ -100,9 +101,11 @@ def compile_object(text: str, processor: Processor, for_linker: bool = False) ->
         return bytes(_machine(processor, for_linker).emit_object(module))
 
 
-def compile_assembly(text: str, processor: Processor) -> str:
-    with _prepared(text, processor) as module:
-        return str(_machine(processor).emit_assembly(module))
+def compile_assembly(text: str, processor: Processor, with_comments: bool = False) -> str:
+    """LLVM's comments mark, among much else, each spill and reload."""
+    with _prepared(text, processor) as module, _new_machine(processor) as machine:
+        machine.set_asm_verbosity(with_comments)
+        return str(machine.emit_assembly(module))
 
 
 class LoadedCode:

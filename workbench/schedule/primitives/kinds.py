@@ -95,6 +95,25 @@ def unroll(kernel: Kernel, loop: Loop) -> Rewrite:
     return Rewrite(_with_kind(kernel, loop, LoopKind.UNROLLED))
 
 
+def _suggest_serial(_: Kernel, loop: Loop) -> dict[str, object]:
+    if loop.kind is LoopKind.SERIAL:
+        raise ScheduleError(f"{loop.name} is a plain loop already", loop)
+    return {}
+
+
+@primitive("make {loops} plain again", _suggest_serial)
+def serial(kernel: Kernel, *loops: Loop) -> Rewrite:
+    """Take back `parallel`, `vectorize`, `unroll` or `bind`, so that loops can be shaped again.
+
+    Always legal: a loop's kind never changes what the kernel computes.
+    """
+    if not loops:
+        raise ScheduleError("it takes one loop or more")
+    for loop in loops:
+        kernel = _with_kind(kernel, site_of(kernel, loop).node, LoopKind.SERIAL)
+    return Rewrite(kernel)
+
+
 @primitive("bind {loop} to {thread_axis}", lambda *_: {"thread_axis": "threadIdx.x"})
 def bind(kernel: Kernel, loop: Loop, thread_axis: str) -> Rewrite:
     """Run the iterations of a loop on a GPU's blocks, threads or virtual threads.
