@@ -40,7 +40,7 @@ _OWN: tuple[str, ...] = (
     "current",
     "partly_set",
 )
-_OWN += ("flags",)
+_OWN += ("flags", "listing")
 _MIXED = Unusable("does not give a number on every path; end each one with `return`")
 
 #: A statement, and the list that it stands in.
@@ -223,7 +223,7 @@ class KernelParser(FunctionParser):
     def inside(self, node: ast.Call, function: Definition) -> Iterator[None]:
         """Read in the scope of a called function."""
         caller, calls = {name: vars(self)[name] for name in _OWN}, self.calls
-        self.source = function.source
+        self.source, self.listing = function.source, function.source.listing(function.node)
         self.captured = self.captured if function.is_text else function.captured
         self.is_text, self.own_names = function.is_text, bound_names(function.node)
         self.names, self.partly_set, self.flags = {}, {}, {}

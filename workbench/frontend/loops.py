@@ -137,7 +137,7 @@ class LoopParser(VariableParser):
         if not body:
             raise self.error(node, "this loop never ends, and does nothing")
         loop = Loop(variable, body)
-        self.origins[loop.id] = (*self.calls, node)[0]
+        self.came_from(node, [loop])
         return [loop]
 
     def nest(
@@ -166,7 +166,7 @@ class LoopParser(VariableParser):
             body = tuple(self.iteration(node)) if all(v.extent for v in loops[depth:]) else ()
         for position in reversed(range(depth, len(loops) if body else 0)):
             body = (self.ended(Loop(loops[position], body, kind, thread, notes), loops[:position]),)
-            self.origins[body[0].id] = (*self.calls, node)[0]
+            self.came_from(node, body)
         return list(body)
 
     def ended(self, loop: Loop, outer: Sequence[Var]) -> Loop:

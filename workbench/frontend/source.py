@@ -7,6 +7,7 @@ import re
 import warnings
 
 from workbench.errors import ArgumentError, ParseError
+from workbench.ir.origins import Listing
 
 MAX_CHARACTERS = 4_000_000
 #: The deepest syntax tree. A sum of n terms is n deep.
@@ -91,9 +92,14 @@ class Source:
         text = self.lines[line - 1]
         return ParseError(reason, line + self.first_line - 1, max(column, 1), text, self.filename)
 
-    def line_of(self, node: ast.expr) -> int:
+    def line_of(self, node: ast.expr | ast.stmt) -> int:
         """The line of the file on which a node starts."""
         return node.lineno - self._shift + self.first_line - 1
+
+    def listing(self, node: ast.FunctionDef) -> Listing:
+        """The lines of one of its functions."""
+        first, last = node.lineno - self._shift, (node.end_lineno or node.lineno) - self._shift
+        return Listing(node.name, self.line_of(node), tuple(self.lines[first - 1 : last]))
 
     def error(self, node: ast.AST, reason: str) -> ParseError:
         """An error that points at a node."""

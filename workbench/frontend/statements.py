@@ -100,8 +100,20 @@ class FunctionParser(LoopParser):
                 value = self.names[param.name]
                 view = self.names[param.name] = self.new_local(param.name, param.name, value)
                 copies += self.set_local(node, view, value)
-        body = self.named([*copies, *self.body(node.body)])
-        return replace(kernel, body=body, requires=tuple(self.requires))
+        return self.completed(kernel, [*copies, *self.body(node.body)])
+
+    def completed(self, header: Kernel, body: list[Statement]) -> Kernel:
+        listings = dict.fromkeys([self.listing, *(line.listing for line in self.lines.values())])
+        made = self.with_lines(self.named(body))
+        return replace(header, body=made, requires=tuple(self.requires), listings=tuple(listings))
+
+    def with_lines(self, body: Sequence[Statement]) -> tuple[Statement, ...]:
+        return tuple(
+            replace(each, source=self.lines.get(each.id))
+            if isinstance(each, Block)
+            else replace(each, source=self.lines.get(each.id), body=self.with_lines(each.body))
+            for each in body
+        )
 
     def sort_arguments(self, kernel: Kernel) -> None:
         """Have the next reading take an integer argument for a value, unless it shapes a loop."""
@@ -231,7 +243,7 @@ class FunctionParser(LoopParser):
                             node,
                             "a block is one store, so it does not mix with calls",
                         )
-                    self.origins[block.id] = node
+                    self.came_from(node, [block])
                     return [block]
                 case ast.Return(value=None) if not self.loops and node is self.scope[-1]:
                     return []

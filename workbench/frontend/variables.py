@@ -25,6 +25,7 @@ from workbench.ir.expr import (
     loads,
 )
 from workbench.ir.index import Var
+from workbench.ir.origins import SourceLine
 from workbench.ir.program import (
     Statement,
     combined_operand,
@@ -91,6 +92,9 @@ class VariableParser(ExpressionParser):
         self.taken: set[str] = {*RESERVED}
         self.buffer_names: set[str] = set()
         self.origins: dict[int, ast.AST] = {}
+        #: The function being read, and the line that each block and loop stands for.
+        self.listing = definition.source.listing(definition.node)
+        self.lines: dict[int, SourceLine] = {}
         #: The statements being read, and those of the innermost loop.
         self.current: Sequence[ast.stmt] = ()
         self.scope: Sequence[ast.stmt] = ()
@@ -117,8 +121,15 @@ class VariableParser(ExpressionParser):
 
     def emit(self, node: ast.AST, target: Load, value: Expr) -> list[Statement]:
         blocks = self.conditions.store(self.loops, target, value)
-        self.origins |= {block.id: (*self.calls, node)[0] for block in blocks}
+        self.came_from(node, blocks)
         return blocks
+
+    def came_from(self, node: ast.AST, made: Iterable[Statement]) -> None:
+        """Note the place of some blocks and loops, for errors and for the explorer."""
+        for each in made:
+            self.origins[each.id] = (*self.calls, node)[0]
+            if isinstance(node, ast.expr | ast.stmt):
+                self.lines[each.id] = SourceLine(self.listing, self.source.line_of(node))
 
     def fresh_view(self, buffer: Buffer, is_scalar: bool = False, weak: bool = False) -> Variable:
         name = fresh_name(buffer.name, self.taken)

@@ -28,6 +28,7 @@ from workbench.ir.guards import Guards, proves, tidy, within
 from workbench.ir.index import LONG, Index, Var
 from workbench.ir.node import Node, node, per_node, remember
 from workbench.ir.operators import COMBINERS
+from workbench.ir.origins import Listing, SourceLine
 from workbench.ir.solve import determined
 from workbench.pytorch import TRACER, untraced
 
@@ -86,6 +87,8 @@ class Block(Node):
     reduced: tuple[Var, ...] = ()
     annotations: Annotations = ()
     id: int = field(default_factory=new_id, compare=False, repr=False)
+    #: None if no source line stands for it, as for most that a step makes.
+    source: SourceLine | None = field(default=None, compare=False, repr=False)
 
     @property
     def target(self) -> Load:
@@ -259,6 +262,8 @@ class Loop(Node):
     thread: str = ""
     annotations: Annotations = ()
     id: int = field(default_factory=new_id, compare=False, repr=False)
+    #: None if no source line stands for it, as for most that a step makes.
+    source: SourceLine | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -277,8 +282,8 @@ Statement: TypeAlias = Loop | Block
 
 
 @untraced
-def _call_untraced(*given: Any) -> None:
-    services.provided("call")(*given)
+def _call_untraced(*given: Any) -> Any:
+    return services.provided("call")(*given)
 
 
 class Printable:
@@ -298,10 +303,11 @@ class Printable:
         """The names of the open sizes."""
         return services.provided("sizes")(self)  # type: ignore[no-any-return]
 
-    def __call__(self, *arrays: Any, **named: Any) -> None:
-        """Run in place, with the best stored schedule, else the default one."""
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
+        """Run with the best stored schedule, else the default one."""
         # Spelled out, since `untraced` adds much to a tiny call.
-        (_call_untraced if TRACER in modules else services.provided("call"))(self, arrays, named)
+        run = _call_untraced if TRACER in modules else services.provided("call")
+        return run(self, arrays, named)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return services.provided("display")(self)
@@ -319,6 +325,10 @@ class Kernel(Node, Printable):
     requires: tuple[Expr, ...] = ()
     #: For a function that has no body until its sizes are fixed: its source, and why.
     unread: tuple[str, str] | None = None
+    #: The source that it was read from: its own function first, then those that it inlines.
+    listings: tuple[Listing, ...] = field(default=(), compare=False)
+    #: If it was read for a call: the open sizes and scalars of that. They stand in for `sizes=`.
+    example: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:
         return self.script()
@@ -398,8 +408,11 @@ def _with_origin(origin: Origin | None, *fields: Any) -> Kernel:
 
 
 def renamed(kernel: Kernel, name: str) -> Kernel:
-    fields = Node.__reduce__(kernel)[1]
-    return kernel if kernel.name == name else _with_origin(origin_of(kernel), name, *fields[1:])
+    if kernel.name == name:
+        return kernel
+    other = replace(kernel, name=name)
+    remember(other, origin_of, origin_of(kernel))
+    return other
 
 
 class Module(Printable):
@@ -462,6 +475,12 @@ class Module(Printable):
         return Module({**self._kernels, kernel.name: kernel})
 
 
+class Untyped:
+    """A function that is a kernel only once a call has given it types."""
+
+    __name__: str
+
+
 def as_module(value: object) -> Module:
     """A kernel, a module, or the current state of a schedule, as a module."""
     if isinstance(value, Kernel | Module):
@@ -474,6 +493,11 @@ def as_module(value: object) -> Module:
     hint = " Decorate the function with @wb.kernel." if callable(value) else ""
     if isinstance(value, str):
         hint = " Read text with wb.parse first."
+    if isinstance(value, Untyped):
+        raise ArgumentError(
+            f"{value.__name__} takes its types from each call. For the kernel of one call, write "
+            f"{value.__name__}.for_arguments(...) with that call's arguments."
+        )
     raise ArgumentError(f"Expected a kernel or a module, not {type(value).__name__}.{hint}")
 
 
