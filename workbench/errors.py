@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import linecache
+import sys
+import traceback
 import warnings
 from typing import Any
 
 from workbench import services
+
+_NOT_THE_USERS = {"workbench", "IPython", "ipykernel", *sys.stdlib_module_names} - {"__main__"}
 
 
 class Error(Exception):
@@ -13,6 +18,28 @@ class Error(Exception):
 
     def _repr_mimebundle_(self, **_: object) -> Any:
         return services.provided("display")(self)
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the message, then the user's own lines. `%debug` still sees all."""
+        lines = [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}", *_users_lines(self)]
+        if self.__cause__ and (own := _users_lines(self.__cause__, "__main__")):
+            cause = traceback.format_exception_only(self.__cause__)[-1].strip()
+            lines += ["", f"It comes from {cause}", *own]
+        return lines
+
+
+def _users_lines(error: BaseException, only: str = "") -> list[str]:
+    """The lines that led to an error, outside of this package and what runs or wraps its calls."""
+    lines = []
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if module.partition(".")[0] in _NOT_THE_USERS or only not in ("", module):
+            continue
+        place = "the cell" if code.co_name == "<module>" else code.co_name
+        place = place if module == "__main__" else code.co_filename
+        text = linecache.getline(code.co_filename, number).strip()
+        lines.append(f"Line {number} of {place}:  {text}")
+    return [""] * bool(lines) + lines
 
 
 class ParseError(Error):
