@@ -1,31 +1,72 @@
 """Intrinsics: small kernels that hardware does at once, and the proof that a nest is one of them.
 
 A tensorized loop keeps its plain loops, and with them its meaning. It only carries the annotation
-`("tensorize", name)`, which `verify` checks again after every later step.
+`("tensorize", name)`, which `verify` checks again after every later step. An intrinsic's
+code is kept here alone, so no kernel, trace or record can bring any in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.analysis.dependences import Violation
 from workbench.errors import ArgumentError
-from workbench.ir.dtypes import DType, i8, i16, i32, u8
-from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, call, cast, split_condition
+from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, split_condition
 from workbench.ir.expr_text import expr_text, index_text
 from workbench.ir.guards import Guards, tidy
 from workbench.ir.index import Index, Var
+from workbench.ir.node import per_node
 from workbench.ir.operators import COMBINERS
 from workbench.ir.plain import only_block
 from workbench.ir.program import Block, Kernel, Loop, LoopKind
-from workbench.ir.tree import all_loops, nest, site_of
+from workbench.ir.sizes import sizes_in
+from workbench.ir.tree import all_loops, site_of
 
 TENSORIZE = "tensorize"
 
-#: The description of each intrinsic, by name.
-INTRINSICS: dict[str, Kernel] = {}
+
+class Code(NamedTuple):
+    """The body of a function that does what an intrinsic's description says."""
+
+    #: "llvm", "c" or "cuda".
+    language: str
+    text: str
+    #: What a processor needs to run it, in LLVM's names.
+    features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Intrinsic:
+    name: str
+    #: One perfect nest around one store. It touches each parameter from end to end.
+    description: Kernel
+    #: By parameter, the storage scope that its buffer must have.
+    scopes: tuple[tuple[str, str], ...] = ()
+    #: The best first. A back end that finds none for its target runs the plain loops.
+    codes: tuple[Code, ...] = ()
+    is_built_in: bool = False
+
+    def __repr__(self) -> str:
+        return f"<intrinsic {self.name}>"
+
+    @property
+    def output(self) -> Buffer:
+        return self.description.blocks[0].buffer
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        """The parameters that it reads. The output is among them if it is updated."""
+        return [x for x in self.description.params if x in self.description.blocks[0].reads]
+
+    def code_for(self, language: str, features: Collection[str] = ()) -> Code | None:
+        own = (code for code in self.codes if code.language == language)
+        return next((code for code in own if all(x in features for x in code.features)), None)
+
+
+#: By name.
+INTRINSICS: dict[str, Intrinsic] = {}
 
 
 class MatchedRegion(NamedTuple):
@@ -58,25 +99,61 @@ class MismatchError(Exception):
         self.closeness = closeness
 
 
-def register_intrinsic(name: str, description: Kernel, scopes: Mapping[str, str] = {}) -> None:
-    """Make an intrinsic known to `tensorize`.
-
-    The description is one perfect nest around one store, with no init, and each index in it is a
-    bare loop variable. `scopes` gives, by parameter, a storage scope that its buffer must have.
-    """
+def _flaw(description: Kernel) -> str | None:
+    """Why a kernel cannot describe an instruction."""
+    if sizes_in(description):
+        return "must have fixed sizes"
     loops, block = only_block(description.body[0]) if len(description.body) == 1 else ([], None)
-    if (
-        block is None
-        or not loops
-        or block.init is not None
-        or (block.guards, block.domain, block.condition) != ((), (), TRUE)
-        or not all(x.as_var for load in (block.target, *block.loads) for x in load.indices)
-    ):
-        raise ArgumentError(
-            f"The description of {name} must be one nest around one plain store, indexed by its "
-            "loop variables."
-        )
-    INTRINSICS[name] = Kernel(name, description.params, description.body, tuple(scopes.items()))
+    if block is None or not loops or description.temporaries:
+        return "must be one nest of loops around one store"
+    if block.init is not None:
+        return f"must add to {block.buffer.name} as it is, and not set it first"
+    if (block.guards, block.domain, block.condition) != ((), (), TRUE):
+        return "must run its store in every iteration"
+    block = block.substitute_iterators(block.binding_of)
+    along = [x.as_var for x in block.indices if x.terms]
+    if None in along or len(set(along)) < len(along):
+        return f"must index {block.buffer.name} by bare loop variables, each once"
+    for param in description.params:
+        touched = [x.indices for x in (block.target, *block.loads) if x.buffer == param]
+        if not touched:
+            return f"does not use its parameter {param.name}"
+        for size, indices in zip(param.shape, zip(*touched, strict=True), strict=True):
+            if not all(isinstance(atom, Var) for index in indices for atom, _ in index.terms):
+                return f"must index {param.name} by sums of loop variables"
+            if (min(x.low for x in indices), max(x.high for x in indices)) != (0, size - 1):
+                return f"must use all of {param.name}, from its first element to its last"
+    return None
+
+
+def check_description(name: str, description: Kernel) -> None:
+    if flaw := _flaw(description):
+        raise ArgumentError(f"The description of {name} {flaw}.")
+
+
+def register(intrinsic: Intrinsic) -> None:
+    """Make an intrinsic known to `tensorize`, in the place of any that has its name."""
+    INTRINSICS[intrinsic.name] = intrinsic
+
+
+def declared() -> tuple[Intrinsic, ...]:
+    """The user's own."""
+    return tuple(each for each in list(INTRINSICS.values()) if not each.is_built_in)
+
+
+def adopt(intrinsics: Iterable[Intrinsic]) -> None:
+    """In a worker: know what the caller has declared."""
+    INTRINSICS.update((each.name, each) for each in intrinsics)
+
+
+@per_node
+def _names_in(kernel: Kernel) -> list[str]:
+    return sorted({name for loop in all_loops(kernel) if (name := tensorized_as(loop))})
+
+
+def intrinsics_in(kernel: Kernel) -> tuple[Intrinsic | None, ...]:
+    """What the names in a kernel stand for now. Whatever caches its code has them in the key."""
+    return tuple(map(INTRINSICS.get, _names_in(kernel)))
 
 
 def tensorized_as(loop: Loop) -> str | None:
@@ -91,8 +168,8 @@ def match_intrinsic(loop: Loop, name: str) -> Match:
     A reduction may still have its init, which is then no part of the match.
     """
     if name not in INTRINSICS:
-        raise MismatchError(f"there is no intrinsic called {name!r}")
-    description = INTRINSICS[name]
+        raise MismatchError(f"there is no intrinsic called {name!r}; declare it with wb.intrinsic")
+    description = INTRINSICS[name].description
     model_loops, model = only_block(description.body[0])
     assert model is not None
     all_mine, block = only_block(loop)
@@ -122,7 +199,7 @@ def match_intrinsic(loop: Loop, name: str) -> Match:
     model = model.substitute_iterators(
         {v: binding.substitute(renamed) for v, binding in model.binding_of.items()}
     )
-    matcher = _Matcher(name, inner, dict(description.annotations))
+    matcher = _Matcher(name, inner, dict(INTRINSICS[name].scopes))
     operands = matcher.expr(flat.value, model.value, matcher.load(flat.target, model.target, {}))
     written = [key for key, each in operands.items() if each.buffer == block.buffer]
     if len(written) > 1:
@@ -178,8 +255,8 @@ class _Matcher(NamedTuple):
         for index in model.indices:
             along = [n for n, x in enumerate(base) if x.variables & index.variables]
             axes.append(along[0] if along else max(len(base) - 1, 0))
-            if along:
-                base[along[0]] -= index
+            if along or (base and index.constant):
+                base[axes[-1]] -= index
         wanted = {v for index in model.indices for v in index.variables}
         if (
             any(index.variables & self.inner or not index.is_affine for index in base)
@@ -205,28 +282,3 @@ def tensorized_nests_still_match(kernel: Kernel) -> Iterator[Violation]:
             if outer.kind is LoopKind.VECTORIZED or tensorized_as(outer):
                 reason = f"{loop.name} is tensorized inside {outer.name}, which uses the same lanes"
                 yield Violation(reason, loop)
-
-
-def _dot_product(lanes: int, first: DType) -> Kernel:
-    """`C[i] += i32(A[k]) * i32(B[i, k])`, over `lanes` values of i and the k that fill a lane."""
-    count, second = i32.bytes // first.bytes, i16 if first is i16 else i8
-    variables = Var("i", lanes), Var("k", count)
-    i, k = map(Index.of, variables)
-    a, b = Buffer("A", (count,), first), Buffer("B", (lanes, count), second)
-    c = Buffer("C", (lanes,), i32)
-    product = call("mul", cast(Load(a, (k,)), i32), cast(Load(b, (i, k)), i32))
-    block = Block("C", variables, (i, k), c, (i,), call("add", Load(c, (i,)), product))
-    return Kernel("dot", (a, b, c), nest(variables, [block]))
-
-
-#: The CPU's intrinsics. Each builds for any processor. The last four names are TVM's.
-DOT_PRODUCTS = {
-    **{f"dot_{n}x4_{first}i8i32": (n, first) for first in (u8, i8) for n in (16, 8, 4)},
-    **{f"dot_{n}x2_i16i16i32": (n, i16) for n in (16, 8, 4)},
-    "dot_16x4_vnni": (16, u8),
-    "dot_16x4_avx512": (16, u8),
-    "dot_4x4_i8i8s32_neon": (4, i8),
-    "dot_4x4_i8i8s32_sdot": (4, i8),
-}
-for _name, _shape in DOT_PRODUCTS.items():
-    register_intrinsic(_name, _dot_product(*_shape))

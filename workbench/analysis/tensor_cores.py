@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.analysis.intrinsics import register_intrinsic
+from workbench.analysis.intrinsics import Intrinsic, register
 from workbench.ir.dtypes import DType, f16, f32, i8, i32
 from workbench.ir.expr import Buffer, Expr, Load, call, cast, const
 from workbench.ir.index import Index, Var
@@ -53,7 +53,8 @@ def _register(name: str, dtype: DType, value: Expr, j: Var = _J, **scopes: str) 
     target = _tile("C", dtype, _I, j)
     block = Block("C", loops, tuple(map(Index.of, loops)), target.buffer, target.indices, value)
     params = tuple(dict.fromkeys((*block.reads, block.buffer)))
-    register_intrinsic(name, Kernel(name, params, nest(loops, [block])), scopes)
+    description = Kernel(name, params, nest(loops, [block]))
+    register(Intrinsic(name, description, tuple(scopes.items()), is_built_in=True))
 
 
 def _product(operand: DType, total: DType, j: Var, is_transposed: bool) -> Expr:

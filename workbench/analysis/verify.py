@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from workbench.analysis import dot_products  # noqa: F401 (it declares them)
 from workbench.analysis import tensor_cores as _registered  # noqa: F401
 from workbench.analysis.bounds import overruns
 from workbench.analysis.dependences import Violation, carried_conflict

@@ -1,16 +1,12 @@
-"""What a CPU build makes of annotations on loops: dot products, prefetches and unrolling."""
+"""What a CPU build makes of annotations on loops: prefetches and unrolling."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import reduce
 
-from workbench.analysis.intrinsics import DOT_PRODUCTS, TENSORIZE
-from workbench.ir.expr import Buffer, Call, call
+from workbench.ir.expr import Buffer
 from workbench.ir.index import LONG, Index, Var
-from workbench.ir.program import Kernel, Loop, LoopKind, statements
-from workbench.ir.tree import all_loops, splice
+from workbench.ir.program import LoopKind
 from workbench.lower.nodes import For, Instruction, Prefetch, instructions, stores
 
 AUTO_UNROLL = "pragma_auto_unroll_max_step"
@@ -27,15 +23,6 @@ OPEN_RUN = 32
 Body = tuple[Instruction, ...]
 
 
-def with_lanes_vectorized(kernel: Kernel) -> Kernel:
-    """Mark the lanes of each dot product, so that an init taken out of it is vector code too."""
-    for loop in all_loops(kernel):
-        if dict(loop.annotations).get(TENSORIZE) in DOT_PRODUCTS:
-            lanes = next(x for x in statements([loop]) if isinstance(x, Loop) and x.extent > 1)
-            kernel = splice(kernel, lanes, [replace(lanes, kind=LoopKind.VECTORIZED)])
-    return kernel
-
-
 def apply_hints(body: Sequence[Instruction]) -> Body:
     """Flattened code with each annotation that a CPU understands put into effect."""
     return tuple(_hinted(each) if isinstance(each, For) else each for each in body)
@@ -50,48 +37,9 @@ def _hinted(loop: For) -> For:
         for fetch in _prefetches(loop, key.removeprefix("prefetch."), distance)
     ]
     loop = loop._replace(body=apply_hints(loop.body))
-    if notes.get(TENSORIZE) in DOT_PRODUCTS:
-        loop = _in_lanes(loop)
     if isinstance(limit := notes.get(AUTO_UNROLL), int) and limit > 0:
         loop = _unrolled(loop, min(limit, MAX_STEPS))[0]
     return loop._replace(body=(*fetches, *loop.body))
-
-
-def _in_lanes(loop: For) -> For:
-    """A dot-product nest as a vector loop around one update by a sum of products.
-
-    That is still plain arithmetic. A back end that knows the shape uses one instruction for it.
-    """
-    if loop.var.extent > 1:
-        return loop._replace(body=_summed(loop.body))
-    return loop._replace(body=tuple(_in_lanes(x) if isinstance(x, For) else x for x in loop.body))
-
-
-def _summed(body: Sequence[Instruction]) -> Body:
-    return tuple(_sum_of(each) if isinstance(each, For) else each for each in body)
-
-
-def _sum_of(loop: For) -> For:
-    variable, inside = loop.var, stores(loop.body)
-    if variable.extent == 1:
-        return loop._replace(body=_summed(loop.body))
-    if len(inside) > 1:
-        # An init that could not be taken out of the loop.
-        return loop._replace(kind=LoopKind.UNROLLED)
-    (store,) = inside
-    units = {x.var: Index.of(x.var.start) for x in instructions([loop]) if isinstance(x, For)}
-    update = store.value
-    assert isinstance(update, Call)
-    own, product = update.args if update.args[0] == store.target else update.args[::-1]
-    points = [units | {variable: Index.of(n)} for n in range(variable.low, variable.high + 1)]
-    total = reduce(lambda a, b: call("add", a, b), [product.substitute(point) for point in points])
-    store = store._replace(
-        index=store.index.substitute(units),
-        value=call("add", own.substitute(units), total),
-        guards=tuple(guard.substitute(units) for guard in store.guards),
-    )
-    once = Var(variable.name, 1)
-    return For(once, Index(), Index.of(1), (store,))
 
 
 def _unrolled(loop: For, limit: int) -> tuple[For, int | None]:

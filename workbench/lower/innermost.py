@@ -20,7 +20,7 @@ from workbench.ir.expr import (
 from workbench.ir.index import Var
 from workbench.ir.program import LoopKind
 from workbench.lower.nodes import For, If, Instruction, Store, stores
-from workbench.lower.registers import Apart, around, new_register
+from workbench.lower.registers import HELD, Apart, around, new_register
 
 #: More values of either kind than these would only spill.
 MAX_CARRIED = 12
@@ -65,7 +65,7 @@ def _without_invariants(
     targets = {store.target for store in body}
 
     def is_steady(load: Load) -> bool:
-        if load.buffer.scope == "register" or load in targets:
+        if load.buffer.scope in HELD or load in targets:
             return False
         return load.buffer not in written or is_apart(loop, load.buffer)
 

@@ -6,10 +6,30 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
+from workbench.analysis.intrinsics import Code, Intrinsic
+from workbench.ir.dtypes import DType
 from workbench.ir.expr import TRUE, Buffer, Expr, Load, loads
 from workbench.ir.guards import Guards
 from workbench.ir.index import MAX_SIZE, Index, Size, Var
+from workbench.ir.node import node
 from workbench.ir.program import Annotations, LoopKind
+
+#: The scope of the dense copies that an `Invocation` works on. It reads and writes all of each.
+OPERAND = "operand"
+
+
+@node
+class Invocation(Expr):
+    """A call of an intrinsic's code, as the value of a store to the first element of its result."""
+
+    intrinsic: Intrinsic
+    code: Code
+    #: One for each parameter of the description.
+    operands: tuple[Buffer, ...]
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.intrinsic.name}({', '.join(each.name for each in self.operands)})"
 
 
 class Store(NamedTuple):

@@ -16,8 +16,9 @@ from workbench.ir.tree import all_loops
 from workbench.lower.addresses import Spacing, stride_sizes
 from workbench.lower.exits import bind_bounds, with_gates
 from workbench.lower.flatten import Flattener, hoist_inits
-from workbench.lower.hints import apply_hints, with_lanes_vectorized
+from workbench.lower.hints import apply_hints
 from workbench.lower.innermost import tighten_loops
+from workbench.lower.invocations import Invoker
 from workbench.lower.nodes import Allocation, For, Function, Instruction, Place
 from workbench.lower.registers import Apart, keep_in_registers
 from workbench.lower.sharing import collapsed
@@ -77,8 +78,10 @@ def lower(
             )
     storage = plan_storage(kernel, spacings)
     flattener = Flattener(storage.layouts, check_all)
-    ready = hoist_inits(with_lanes_vectorized(kernel))
-    body = flattener.body(ready.body)
+    language, features = "c" if keep_loops else "llvm", target.processor.features
+    invoker = Invoker(kernel, lambda intrinsic: intrinsic.code_for(language, features))
+    ready = hoist_inits(invoker.with_lanes(kernel))
+    body = invoker.applied(flattener.body(ready.body), flattener)
     body = _scalar(body) if keep_loops else apply_hints(body)
     body = bind_bounds(collapsed(body), flattener.checked_bound)
     body = with_gates(specialise(body, target.processor.vector_bytes))
@@ -91,7 +94,11 @@ def lower(
         kernel.name,
         tuple(storage.layouts[param].flat for param in kernel.params),
         body,
-        (*storage.allocations, *(Allocation(each, Place.REGISTER) for each in registers)),
+        (
+            *storage.allocations,
+            *(Allocation(each, Place.STACK) for each in invoker.operands),
+            *(Allocation(each, Place.REGISTER) for each in registers),
+        ),
         storage.shared_bytes,
         storage.private_bytes,
         tuple(flattener.checks),

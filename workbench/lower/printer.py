@@ -9,7 +9,7 @@ from workbench.ir.expr_text import expr_text, guard_text, index_text, store_text
 from workbench.ir.program import LoopKind
 from workbench.ir.tree import identifier
 from workbench.lower.addresses import with_true_addresses
-from workbench.lower.nodes import For, Function, Gate, If, Instruction, Prefetch, Store
+from workbench.lower.nodes import For, Function, Gate, If, Instruction, Invocation, Prefetch, Store
 
 
 def function_text(function: Function) -> str:
@@ -61,6 +61,8 @@ def instruction_lines(body: Sequence[Instruction]) -> Iterator[str]:
                 yield from _indented(each.otherwise)
         elif isinstance(each, Prefetch):
             yield f"prefetch({expr_text(Load(each.buffer, (each.index,)))})"
+        elif isinstance(each.value, Invocation):
+            yield f"{_test_text(each) and f'if {_test_text(each)}: '}{each.value}"
         else:
             test = _test_text(each) and f"if {_test_text(each)}: "
             lanes = f"  # {each.lane.extent} lanes" if each.lane else ""

@@ -22,10 +22,12 @@ from workbench.ir.expr import (
 from workbench.ir.guards import Guards
 from workbench.ir.index import Index, Var
 from workbench.ir.program import LoopKind
-from workbench.lower.nodes import For, If, Instruction, Store, instructions, stores
+from workbench.lower.nodes import OPERAND, For, If, Instruction, Store, instructions, stores
 
 #: More accumulators than this would only spill.
 MAX_SLOTS = 64
+#: The scopes whose buffers end up in registers as they are.
+HELD = ("register", OPERAND)
 
 Body = tuple[Instruction, ...]
 #: Whether the stores under a loop surely miss the other elements of a buffer that are read there.
@@ -104,7 +106,7 @@ def _steady_slots(loop: For, is_apart: Apart) -> dict[_Elements, Guards]:
     for each in candidates:
         is_steady = all(part.variables.isdisjoint(moving) for part in (each.index, *each.guards))
         is_dense = each.lane is None or each.index.stride(each.lane) == 1
-        if is_steady and is_dense and each.index.is_affine and each.buffer.scope != "register":
+        if is_steady and is_dense and each.index.is_affine and each.buffer.scope not in HELD:
             slots[_Elements(each.buffer, each.index, each.lane)] = each.guards
     buffers = {slot.buffer for slot in slots}
     buffers -= {load.buffer for each in inner for load in loads(index_value(each.start))}

@@ -81,10 +81,11 @@ def test_each_processor_gets_its_instruction(arch, instruction):
     ("arch", "feature", "instruction"),
     [("avx2", "avxvnni", "{vex}\tvpdpbusd"), ("neondot", "i8mm", "usdot")],
 )
-def test_optional_features_are_used(arch, feature, instruction):
+def test_optional_features_are_used(arch, feature, instruction, monkeypatch):
     sch, target = tiled(product()), wb.Target("cpu", arch=arch)
     sch.tensorize("j_1", "dot_16x4_u8i8i32")
     processor = replace(target.processor, features=target.processor.features | {feature})
+    monkeypatch.setattr(wb.Target, "processor", processor)
     text = emit_module(lower(sch.mod["product"], target), processor)
     assert instruction in compile_assembly(text, processor)
 

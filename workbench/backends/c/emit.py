@@ -234,6 +234,7 @@ def emit_library(library: Library, functions: Mapping[str, Function], threads: i
     entries = [_entry_text(library, x, functions, names, printer) for x in library.entries]
     parts = [
         interface.banner(library, "C99; compile with -O3, and -fopenmp for threads") + _INCLUDES,
+        "".join(printer.includes),
         interface.STATUSES,
         _PARALLEL if any(map(_has_threads, functions.values())) else "",
         _HALF if printer.uses_half else "",

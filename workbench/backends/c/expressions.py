@@ -7,8 +7,10 @@ In memory, an `f16` is the dialect's `wb_half`, and a `bf16` is its bits. As a v
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 
+from workbench.analysis.intrinsics import Code, Intrinsic
 from workbench.backends.c.names import Names
 from workbench.ir.dtypes import (
     DType,
@@ -30,7 +32,7 @@ from workbench.ir.expr import Buffer, Call, Const, Expr, Holds, IndexValue, Load
 from workbench.ir.index import Atom, Div, Index, Opaque, Size, Var
 from workbench.ir.operators import MATH
 from workbench.lower.addresses import Pitches, true_address
-from workbench.lower.nodes import Gate
+from workbench.lower.nodes import Gate, Invocation
 
 #: The type of an element in memory.
 STORAGE_TYPES = {
@@ -81,6 +83,7 @@ _UNSIGNED_HELPERS = {
     "floordiv": "return b ? a / b : 0;",
 }
 _HELPERS = {"float": _FLOAT_HELPERS, "uint": _UNSIGNED_HELPERS}
+_INCLUDE = re.compile(r"^[ \t]*(#[ \t]*include\b.*)$", re.MULTILINE)
 _WORD = "union { float f; unsigned u; } r;"
 _CONVERSIONS = {
     "wb_from_bf16": f"float wb_from_bf16(unsigned a) {{ {_WORD} r.u = a << 16; return r.f; }}",
@@ -113,6 +116,14 @@ class Dialect:
         return f"wb_checked({index}, {extent}, {number}, wb_status)"
 
 
+def tile_parameters(intrinsic: Intrinsic) -> str:
+    """An intrinsic's code gets a pointer to a dense copy of each tile."""
+    return ", ".join(
+        f"{'' if x == intrinsic.output else 'const '}{STORAGE_TYPES[x.dtype]}* {x.name}"
+        for x in intrinsic.description.params
+    )
+
+
 def is_wide(index: Index) -> bool:
     """Whether some step in computing an index may not fit 32 bits."""
     reach = sum(abs(factor) * max(-atom.low, atom.high, 1) for atom, factor in index.terms)
@@ -142,6 +153,8 @@ class ExpressionPrinter:
         self.names = names or Names()
         self.uses_half = False
         self.pitches: Pitches = {}
+        #: The lines that the code of intrinsics needs at the top of the file.
+        self.includes: dict[str, None] = {}
         self._helpers: dict[str, str] = {}
 
     def helpers(self) -> str:
@@ -195,8 +208,19 @@ class ExpressionPrinter:
         spare = f"({self.storage_type(load.dtype)}*)wb_nowhere"
         return f"({exists} ? {name} : {spare})[({exists}) * ({place})]"
 
+    def define(self, intrinsic: Intrinsic, code: Code, parameters: str) -> str:
+        """Make a helper of an intrinsic's code, and give its name."""
+        name, body = f"wb_intrinsic_{intrinsic.name}", _INCLUDE.sub("", code.text).strip("\n")
+        self.includes |= dict.fromkeys(f"{line}\n" for line in _INCLUDE.findall(code.text))
+        self._helpers[name] = f"{self.dialect.qualifier} void {name}({parameters}) {{\n{body}\n}}"
+        return name
+
     def assignment(self, target: Load, value: Expr) -> str:
         """The statement `target = value;`."""
+        if isinstance(value, Invocation):
+            name = self.define(value.intrinsic, value.code, tile_parameters(value.intrinsic))
+            self.uses_half |= any(each.dtype is f16 for each in value.operands)
+            return f"{name}({', '.join(map(self.buffer, value.operands))});"
         place = self.element(target)
         if isinstance(value, Load):
             return f"{place} = {self.element(value)};"

@@ -16,6 +16,7 @@ from itertools import groupby
 from workbench.backends.llvm.builder import Builder, LlvmValue, constant, scalar_type, vector_type
 from workbench.backends.llvm.horizontal import emit_horizontal
 from workbench.backends.llvm.interleaving import emit_interleaved
+from workbench.backends.llvm.invocations import definition, emit_invocation
 from workbench.backends.llvm.lines import LineTable
 from workbench.backends.llvm.polling import (
     BUDGET,
@@ -37,6 +38,7 @@ from workbench.lower.nodes import (
     Gate,
     If,
     Instruction,
+    Invocation,
     Place,
     Prefetch,
     Store,
@@ -85,6 +87,8 @@ def emit_module(
     code = Builder(module.declarations)
     code.do(f"call void @body(ptr %arguments, ptr %context{module.pointers(code, '0')})")
     module.define(f"void @{ENTRY}(ptr %arguments, ptr %context)", code)
+    calls = {x.value: None for x in stores(function.body) if isinstance(x.value, Invocation)}
+    module.definitions += [definition(x.intrinsic, x.code, module.declarations) for x in calls]
     width = processor.vector_bytes * 8
     return "\n".join(
         [
@@ -204,7 +208,9 @@ class _Body:
             for n in range(len(self.module.passed))
         ]
         params += [f"i64 {name}" for name in self.numbers]
-        self.module.define(f"internal void @{self.name}({', '.join(params)})", self.code, self.scope)
+        self.module.define(
+            f"internal void @{self.name}({', '.join(params)})", self.code, self.scope
+        )
 
     def locate(self, instruction: Instruction) -> None:
         """Have the code that follows count as an instruction's, if a line is known for that."""
@@ -239,6 +245,8 @@ class _Body:
             elif isinstance(each, Prefetch):
                 pointer = f"ptr {self.values.address(each.buffer, each.index)}"
                 self.code.call("llvm.prefetch.p0", "void", [pointer, "i32 0", "i32 3", "i32 1"])
+            elif isinstance(each.value, Invocation):
+                emit_invocation(self.values, each.value)
             else:
                 self.values.store(each)
 

@@ -88,6 +88,7 @@ def _prepared(text: str, processor: Processor) -> Iterator[Any]:
             llvm.create_pass_builder(machine, options) as builder,
             llvm.create_new_module_pass_manager() as passes,
         ):
+            passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()

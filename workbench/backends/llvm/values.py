@@ -14,7 +14,6 @@ from workbench.backends.llvm.builder import (
     scalar_type,
     suffix,
 )
-from workbench.backends.llvm.dot import dot_factors, dot_product
 from workbench.backends.llvm.narrowing import narrowed
 from workbench.ir.dtypes import DType, boolean, f32, f64, i32, i64, u8
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Holds, IndexValue, Load, walk
@@ -185,9 +184,6 @@ class ValueEmitter:
         if value.op in ("add", "sub") and value.dtype.is_float and value.dtype.bits > 16:
             if fused := self.multiply_add(value):
                 return fused
-        if sides := dot_factors(value, self.processor, self.width):
-            total = self.code.splat(self.expr(first), self.width)
-            return dot_product(self.code, self.processor, total, *map(self.groups, sides))
         return arithmetic.apply(self.code, value.op, [self.expr(arg) for arg in value.args])
 
     def multiply_add(self, value: Call) -> LlvmValue | None:
@@ -311,25 +307,6 @@ class ValueEmitter:
         return run._replace(
             name=self.code.let(f"load {run.type}, ptr {pointer}, align {buffer.dtype.bytes}")
         )
-
-    def groups(self, loads: tuple[Load, ...]) -> LlvmValue:
-        """A vector that holds, lane by lane, the values of some loads."""
-        code, lane, width, count = self.code, self.lane, self.width, len(loads)
-        assert lane is not None
-        buffer, (index,) = loads[0].buffer, loads[0].indices
-        is_run = all(load == Load(buffer, (index + n,)) for n, load in enumerate(loads))
-        if is_run and index.is_affine and self.mask is None and buffer.scope != "register":
-            places = [index.substitute({lane: Index.of(n)}) for n in range(lane.extent)]
-            if index.stride(lane) == count and lane.extent == width:
-                return self.read_run(buffer, places[0], count * width)
-            is_shared = index.stride(lane) == 0
-            words = [
-                code.viewed(self.read_run(buffer, place, count), i32)
-                for place in (places[:1] if is_shared else places)
-            ]
-            whole = code.splat(words[0], width) if is_shared else code.gathered(words, width)
-            return code.viewed(whole, buffer.dtype)
-        return code.interleaved([code.splat(self.expr(load), width) for load in loads], width)
 
     def read(self, buffer: Buffer, index: Index) -> LlvmValue:
         code, lane, width = self.code, self.lane, self.width

@@ -57,7 +57,7 @@ def _fits_registers(roles: Roles, sizes: TileSizes) -> bool:
     processor = roles.processor
     vectors = math.ceil(min(sizes.tile_columns, roles.columns.extent) / roles.nest.lanes)
     operands = vectors + 1 if sizes.tile_rows > 1 else 1
-    if roles.group == 2:
+    if roles.dot_product and roles.dot_product.widened:
         operands += 1  # The products are added in a second instruction.
     elif roles.dot_product and processor.is_arm and "dotprod" not in processor.features:
         operands = 2 * operands + 2  # Both sides are widened into two halves.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from workbench.ir.dtypes import DType, f32, f64, i8, i16, i32, u8
+from workbench.ir.dtypes import DType, bf16, f32, f64, i8, i16, i32, u8
 from workbench.ir.expr import Call, Load
 from workbench.ir.index import Var
 from workbench.space.cpu.nests import Nest, StridedAccess, volume
@@ -55,12 +55,16 @@ class Roles:
     def dot_product(self) -> DotProduct | None:
         """How to do several steps of the innermost reduction at once, if an intrinsic fits."""
         nest, panel, shared, step = self.nest, self.panel, self.shared, self.nest.reductions[-1]
-        if panel is None or shared is None or self.panel_axis is None or not self._widens_to(i32):
+        if panel is None or shared is None or self.panel_axis is None:
             return None
         first, second = shared.buffer.dtype, panel.buffer.dtype
         features = self.processor.features
         has_vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
-        if second is i8 and first in ((u8, i8) if self.processor.is_arm else (u8,) * has_vnni):
+        if first is second is bf16 and "avx512bf16" in features and self._widens_to(f32):
+            found = DotProduct(f"dot_{nest.lanes}x2_bf16bf16f32", 2, None)
+        elif not self._widens_to(i32):
+            return None
+        elif second is i8 and first in ((u8, i8) if self.processor.is_arm else (u8,) * has_vnni):
             found = DotProduct(f"dot_{nest.lanes}x4_{first}i8i32", 4, None)
         elif not self.processor.is_arm and i16.holds(first) and i16.holds(second):
             found = DotProduct(f"dot_{nest.lanes}x2_i16i16i32", 2, i16)

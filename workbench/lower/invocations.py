@@ -1,0 +1,148 @@
+"""A tensorized nest whose intrinsic has code becomes a call of that code.
+
+The code sees only dense copies of its tiles, so it knows nothing of strides, layouts or guards.
+The copies cost nothing: once the call is inlined, they are the loads and stores that it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from workbench.analysis.intrinsics import (
+    INTRINSICS,
+    Code,
+    Intrinsic,
+    Match,
+    MatchedRegion,
+    MismatchError,
+    match_intrinsic,
+    tensorized_as,
+)
+from workbench.errors import BuildError
+from workbench.ir.expr import Buffer, Load
+from workbench.ir.index import ZERO, Index, Var, flatten
+from workbench.ir.program import Block, Kernel, Loop, LoopKind
+from workbench.ir.tree import all_loops, splice
+from workbench.lower.flatten import Flattener
+from workbench.lower.nodes import OPERAND, For, Instruction, Invocation, Store, stores
+
+
+class Invoker:
+    """Plans the calls of a kernel. `choose` gives an intrinsic's code for the target, if any."""
+
+    def __init__(
+        self, kernel: Kernel, choose: Callable[[Intrinsic], Code | None], scope: str = OPERAND
+    ) -> None:
+        #: By the id of each loop that becomes a call.
+        self.calls: dict[int, tuple[Match, Invocation]] = {}
+        for loop in all_loops(kernel):
+            intrinsic = INTRINSICS.get(tensorized_as(loop) or "")
+            if intrinsic and (code := choose(intrinsic)):
+                self.calls[loop.id] = matched(kernel, loop), _invocation(intrinsic, code, scope)
+
+    @property
+    def operands(self) -> list[Buffer]:
+        """The dense copies."""
+        return list(dict.fromkeys(x for _, call in self.calls.values() for x in call.operands))
+
+    def with_lanes(self, kernel: Kernel) -> Kernel:
+        """Mark the loop along each result's rows, so that an init beside the call is vector code."""
+        for match, _ in self.calls.values():
+            columns = match.block.indices[-1:]
+            along = {v for x in columns for v in x.substitute(match.block.binding_of).variables}
+            if lanes := [loop for loop in match.loops if loop.var in along]:
+                kernel = splice(kernel, lanes[-1], [replace(lanes[-1], kind=LoopKind.VECTORIZED)])
+        return kernel
+
+    def applied(self, body: Sequence[Instruction], flattener: Flattener) -> tuple[Instruction, ...]:
+        """Flattened code with calls in the place of their nests."""
+        result: list[Instruction] = []
+        for each in body:
+            if not isinstance(each, For):
+                result.append(each)
+            elif each.origin in self.calls:
+                result += _without([each], stores([each])[-1])
+                result += self.call(each.origin, flattener)
+            else:
+                result.append(each._replace(body=self.applied(each.body, flattener)))
+        return tuple(result)
+
+    def call(self, loop_id: int, flattener: Flattener) -> Iterator[Instruction]:
+        """The copies in, the call, and the copy out."""
+        match, invocation = self.calls[loop_id]
+        description = invocation.intrinsic.description
+        tiles = dict(zip(description.params, invocation.operands, strict=True))
+        for param in invocation.intrinsic.inputs:
+            yield _copy(flattener, match, param, tiles[param], is_result=False)
+        output = invocation.intrinsic.output
+        yield Store(tiles[output], ZERO, invocation, match.guards, origin=match.block.id)
+        yield _copy(flattener, match, output, tiles[output], is_result=True)
+
+
+def matched(kernel: Kernel, loop: Loop) -> Match:
+    """A step has seen to the match, but the intrinsic may have been declared anew since."""
+    name = str(tensorized_as(loop))
+    try:
+        return match_intrinsic(loop, name)
+    except MismatchError as error:
+        raise BuildError(
+            f"Cannot build {kernel.name}: {loop.name} is tensorized as {name}, but {error}."
+        ) from None
+
+
+def _invocation(intrinsic: Intrinsic, code: Code, scope: str) -> Invocation:
+    operands = tuple(
+        Buffer(f"{intrinsic.name}.{param.name}", (param.size,), param.dtype, scope)
+        for param in intrinsic.description.params
+    )
+    return Invocation(intrinsic, code, operands, intrinsic.output.dtype)
+
+
+def _without(body: Sequence[Instruction], update: Store) -> Iterator[Instruction]:
+    """What is left of a nest without its update: an init that could not be taken out of it."""
+    for each in body:
+        if isinstance(each, For):
+            if inner := tuple(_without(each.body, update)):
+                yield each._replace(body=inner, origin=None)
+        elif each is not update:
+            yield each
+
+
+def _element(flattener: Flattener, match: Match, tile: MatchedRegion, axes: Sequence[Var]) -> Load:
+    """The element of a tile that some loops select, with its flat address."""
+    indices = list(tile.base)
+    for variable, axis in zip(axes, tile.axes, strict=True):
+        if variable.extent > 1:
+            indices[axis] += Index.of(variable)
+    loops = tuple(sorted({v for index in (*indices, *match.guards) for v in index.variables}))
+    own = Load(tile.buffer, tuple(indices))
+    bindings = tuple(map(Index.of, loops))
+    block = Block(match.block.name, loops, bindings, tile.buffer, own.indices, own)
+    (store,) = stores(flattener.block(replace(block, domain=match.guards)))
+    return store.target
+
+
+def _copy(
+    flattener: Flattener, match: Match, param: Buffer, dense: Buffer, is_result: bool
+) -> Instruction:
+    axes = [Var(f"{dense.name}{n}", extent) for n, extent in enumerate(param.shape)]
+    element = _element(flattener, match, match.operands[param.name], axes)
+    (address,), axes = element.indices, [axis for axis in axes if axis.extent > 1]
+    # Rows that follow each other in memory are one long row.
+    while len(axes) > 1 and address.is_affine and address.stride(axes[-1]) == 1:
+        outer, inner = axes[-2:]
+        if address.stride(outer) != inner.extent:
+            break
+        axes[-2:] = [inner._replace(extent=outer.extent * inner.extent)]
+        address = address.substitute({outer: ZERO, inner: Index.of(axes[-1])})
+    place = flatten(map(Index.of, axes), [axis.extent for axis in axes])
+    ends = Load(dense, (place,)), Load(element.buffer, (address,))
+    target, source = ends[::-1] if is_result else ends
+    copy: Instruction = Store(
+        target.buffer, target.indices[0], source, match.guards, origin=match.block.id
+    )
+    for axis in reversed(axes):
+        kind = LoopKind.VECTORIZED if axis is axes[-1] else LoopKind.UNROLLED
+        copy = For(axis, ZERO, Index.of(axis.extent), (copy,), kind)
+    return copy
