@@ -17,7 +17,7 @@ from onnx.backend.test.runner import Runner
 
 from workbench import onnx_backend
 from workbench.ir.dtypes import find_dtype
-from workbench.models.graph import UnsupportedError
+from workbench.models.graph import SUB_BYTE, UnsupportedError
 
 
 def node_tests():
@@ -28,8 +28,13 @@ def node_tests():
 
 def in_scope(case):
     tensors = [each for data in case.data_sets for part in data for each in part]
+    quantizes = any("uantizeLinear" in node.op_type for node in case.model.graph.node)
+
+    def is_quantized(array):
+        return quantizes and array.dtype.name in SUB_BYTE
+
     return onnx_backend.is_compatible(case.model) and all(
-        isinstance(each, np.ndarray | np.generic) and find_dtype(each.dtype)
+        isinstance(each, np.ndarray | np.generic) and (find_dtype(each.dtype) or is_quantized(each))
         for each in map(as_array, tensors)
     )
 

@@ -99,15 +99,16 @@ def _resnet(weights):
 
 
 def trained_network(name):
-    """The path of "resnet18", "resnet50" or "minilm" with its real weights, and inputs for it."""
+    """The path of "resnet18", "resnet50", "minilm" or "minilm-int8", and inputs for it."""
     rng = np.random.default_rng(0)
-    if name == "minilm":
+    if name.startswith("minilm"):
         feeds = {
             "input_ids": rng.integers(1000, 30000, (1, 128)),
             "attention_mask": (np.arange(128) < 100).astype(np.int64)[None],
             "token_type_ids": np.zeros((1, 128), np.int64),
         }
-        return _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feeds
+        file = "model_quantized" if name == "minilm-int8" else "model"
+        return _download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), feeds
     path = DOWNLOADS / f"{name}.onnx"
     if not path.exists():
         from safetensors.numpy import load_file

@@ -31,14 +31,15 @@ class Net:
         self.initializers.append(numpy_helper.from_array(array, f"k{len(self.initializers)}"))
         return self.initializers[-1].name
 
-    def __getattr__(self, op):
-        def add(*inputs, **attributes):
-            name = f"{op}{len(self.nodes)}"
-            names = [self._named(each) for each in inputs]
-            self.nodes.append(helper.make_node(op, names, [name], f"node_{name}", **attributes))
-            return name
+    def several(self, count, op, *inputs, **attributes):
+        """Adds a node with some outputs."""
+        name = f"{op}{len(self.nodes)}"
+        names, outputs = [*map(self._named, inputs)], [name + "_" * n for n in range(count)]
+        self.nodes.append(helper.make_node(op, names, outputs, f"node_{name}", **attributes))
+        return outputs
 
-        return add
+    def __getattr__(self, op):
+        return lambda *inputs, **attributes: self.several(1, op, *inputs, **attributes)[0]
 
     def conv_norm(self, x, channels, filters, size=3, **attributes):
         w = self.weights(filters, channels // attributes.get("group", 1), size, size) / size
@@ -50,6 +51,7 @@ class Net:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, results, self.initializers)
         opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid(x, 1) for x in {node.domain for node in self.nodes} - {""}]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 

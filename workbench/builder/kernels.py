@@ -115,16 +115,25 @@ class KernelBuilder(NestBuilder):
     def is_constant(self, x: Tensor) -> bool:
         return x.buffer in self._declared and self._declared[x.buffer].is_constant
 
-    def panel_width(self, x: Tensor) -> int | None:
-        """The width of the panels in which to pack `x`, if it should be packed."""
+    def panel_width(self, x: Tensor, sums: DType | None = None) -> int | None:
+        """The width of the panels in which to pack `x`, if it should be packed.
+
+        They suit a tile of the type `sums`, or else of its own.
+        """
         if self.target and not self.target.is_gpu and self.is_constant(x):
-            return self.target.panel_width(x.dtype.bytes)
+            return self.target.panel_width((sums or x.dtype).bytes)
         return None
 
-    def packed(self, x: Tensor, shape: Sequence[Length], pack: Callable[[Any], Any]) -> Tensor:
-        """A parameter that holds the constant `x` as `pack` rearranges it."""
-        own = self._declared[x.buffer]
-        return self._declare(own._replace(name="W", shape=tuple(shape), pack=pack))
+    def packed(
+        self,
+        x: Tensor,
+        shape: Sequence[Length],
+        pack: Callable[[Any], Any],
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """A parameter that holds the constant `x` as `pack` rearranges it, perhaps in a `dtype`."""
+        own = self._declared[x.buffer]._replace(name="W", dtype=dtype or x.dtype)
+        return self._declare(own._replace(shape=tuple(shape), pack=pack))
 
     def output(self, name: str, x: Tensor) -> None:
         """Make `x` the next parameter that the kernel writes."""

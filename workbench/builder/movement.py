@@ -1,8 +1,9 @@
-"""Operators that move elements, and need a buffer to do it: joining and gathering."""
+"""Operators that move elements, and need a buffer to do it: joining, gathering and scattering."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from workbench.builder.lengths import (
     are_equal,
@@ -12,7 +13,7 @@ from workbench.builder.lengths import (
     total,
 )
 from workbench.builder.nests import NestBuilder
-from workbench.builder.tensors import Position, Tensor, cast, where
+from workbench.builder.tensors import Position, Tensor, binary, cast, where
 from workbench.builder.views import axis_of, shifted
 from workbench.errors import ArgumentError
 from workbench.ir.dtypes import i64
@@ -94,3 +95,32 @@ def taken_at(nests: NestBuilder, x: Tensor, indices: Tensor, batch: int) -> Tens
         return _look_up(x, position[:batch], [indices[*row, n] for n in range(depth)], rest)
 
     return Tensor((*lead, *x.shape[batch + depth :]), x.dtype, at)
+
+
+def scattered(
+    nests: NestBuilder,
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    axis: int | None,
+    combiner: str | None,
+) -> Tensor:
+    """`x` with updates, in order, at the elements that `taken_along` an axis would read.
+
+    With no axis, at those of `taken_at`. With no combiner, an update replaces the element.
+    """
+    result = nests.temporary("Scattered", x.shape, x.dtype, every_axis=True)
+    nests.fill(result, x)
+    table = replace(result, walk=None)
+    if axis is None:
+        places = taken_at(nests, table, indices, 0)
+    else:
+        places = taken_along(nests, table, indices, axis)
+    if not are_equal(places.shape, updates.shape):
+        raise ArgumentError(
+            f"The updates must have the shape {shape_text(places.shape)}, "
+            f"not {shape_text(updates.shape)}."
+        )
+    updates = replace(updates, walk=None)
+    nests.fill(places, binary(combiner, places, updates) if combiner else updates)
+    return result

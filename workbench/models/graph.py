@@ -13,9 +13,12 @@ from workbench.builder.kernels import KernelBuilder
 from workbench.builder.lengths import Length, Shape, is_open, product, shown
 from workbench.builder.tensors import Tensor
 from workbench.errors import Error
-from workbench.ir.dtypes import DType, find_dtype
+from workbench.ir.dtypes import DType, find_dtype, i8, u8
 from workbench.ir.index import Index, Size
 from workbench.runtime.arguments import Array
+
+#: The limits of integers of less than a byte. A graph holds each in a byte, and products pack them.
+SUB_BYTE = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
 class ModelError(Error, ValueError):
@@ -74,6 +77,8 @@ class GraphNode:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     value: Array | None = None
     table: Table | None = None
+    #: Gives its value from those of its inputs, with nothing to compile.
+    fold: Callable[..., Any] | None = None
 
     @property
     def op(self) -> str:
@@ -95,16 +100,26 @@ class GraphNode:
         return f"<{self.op or self.kind.name} {self.name!r}: {self.type_text}>"
 
 
-def supported_dtype(numpy_type: Any, what: str) -> DType:
+def supported_dtype(numpy_type: Any, what: str, may_widen: bool = False) -> DType:
+    """With `may_widen`, integers of less than a byte are given a whole one."""
+    if may_widen and (limits := SUB_BYTE.get(np.dtype(numpy_type).name)):
+        return i8 if limits[0] else u8
     if (dtype := find_dtype(numpy_type)) is None:
         raise UnsupportedError(f"{what} has the type {numpy_type}, which is not supported.")
     return dtype
 
 
+def sub_byte_note(numpy_type: Any) -> dict[str, str]:
+    """The attributes of a constant or an input that remember a type of less than a byte."""
+    name = np.dtype(numpy_type).name
+    return {"sub_byte": name} if name in SUB_BYTE else {}
+
+
 def constant(value: Any, name: str = "") -> GraphNode:
     array = np.asarray(value)
-    dtype = supported_dtype(array.dtype, f"The constant {name!r}" if name else "A constant")
-    return GraphNode(Kind.CONSTANT, array.shape, dtype, name=name, value=array)
+    dtype = supported_dtype(array.dtype, f"The constant {name!r}" if name else "A constant", True)
+    note, array = sub_byte_note(array.dtype), array.astype(dtype.numpy, copy=False)
+    return GraphNode(Kind.CONSTANT, array.shape, dtype, name=name, attributes=note, value=array)
 
 
 def tabulated(table: Table) -> GraphNode:
@@ -128,8 +143,13 @@ def in_order(outputs: Iterable[GraphNode]) -> list[GraphNode]:
 
 class Graph:
     def __init__(
-        self, inputs: Mapping[str, GraphNode], outputs: Sequence[tuple[str, GraphNode]]
+        self,
+        inputs: Mapping[str, GraphNode],
+        outputs: Sequence[tuple[str, GraphNode]],
+        sub_byte: Mapping[str, str],
     ) -> None:
+        #: The types of the inputs and outputs that callers know as integers of less than a byte.
+        self.sub_byte = sub_byte
         self.inputs = dict(inputs)
         self.outputs = list(outputs)
         self.results = {node for _, node in outputs}
@@ -146,4 +166,5 @@ class Graph:
             inputs = tuple(made[each] for each in old.inputs)
             new = old if inputs == old.inputs else replace(old, inputs=inputs)
             made[old] = change(old, new) or new
-        return Graph(self.inputs, [(name, made[node]) for name, node in self.outputs])
+        outputs = [(name, made[node]) for name, node in self.outputs]
+        return Graph(self.inputs, outputs, self.sub_byte)

@@ -24,7 +24,16 @@ from workbench.ir.guards import Guards
 from workbench.ir.index import Index, Size
 from workbench.ir.scalars import TypingError
 from workbench.ir.tree import FreshNames, identifier
-from workbench.models.graph import Graph, GraphNode, Kind, ModelError, UnsupportedError, constant
+from workbench.models.graph import (
+    SUB_BYTE,
+    Graph,
+    GraphNode,
+    Kind,
+    ModelError,
+    UnsupportedError,
+    constant,
+    sub_byte_note,
+)
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, as_onnx
 from workbench.models.onnx_files import read_attribute, read_tensor
 from workbench.models.open_sizes import Domain
@@ -37,6 +46,10 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 def _label(node: onnx.NodeProto) -> str:
     return str(node.name or next(iter(node.output), ""))
+
+
+def _qualified(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -63,8 +76,7 @@ def unsupported_operators(model: onnx.ModelProto) -> dict[str, list[str]]:
     """The names of the nodes of each operator type that has no definition."""
     missing: dict[str, list[str]] = {}
     for node in all_nodes(_inlined(model).graph):
-        op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        if op not in OPERATORS:
+        if (op := _qualified(node)) not in OPERATORS:
             missing.setdefault(op, []).append(_label(node))
     return missing
 
@@ -206,12 +218,18 @@ class _Importer:
             self.winograd,
             self.facts,
         )
-        results = OPERATORS[node.op_type](call)
+        results = OPERATORS[_qualified(node)](call)
         values = [results] if isinstance(results, OnnxTensor) else results
         scope.update(zip(node.output, values, strict=False))
 
     def plain(self, name: str, value: OnnxTensor) -> GraphNode:
         return OnnxCall("", name, self.opset, {}, (), (), lambda _: [], self.layouts).plain(value)
+
+
+def _sub_byte_types(graph: onnx.GraphProto) -> dict[str, str]:
+    names = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in SUB_BYTE}
+    codes = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    return {tensor: names[code] for tensor, code in codes.items() if code in names}
 
 
 def import_graph(
@@ -230,17 +248,26 @@ def import_graph(
         if not info.type.HasField("tensor_type"):
             raise UnsupportedError(f"The input {info.name} is not a tensor.")
     dtypes = {
-        name: onnx_dtype(info.type.tensor_type.elem_type, f"The input {name}")
+        name: onnx_dtype(info.type.tensor_type.elem_type, f"The input {name}", may_widen=True)
         for name, info in declared.items()
     }
+    sub_byte = _sub_byte_types(model.graph)
     stored = {proto.name for proto in model.graph.initializer} | set(constants)
     fed = [info for name, info in declared.items() if name not in stored]
     domain = Domain(_input_shapes(fed, shapes))
     importer = _Importer(_opset(model), folder, winograd)
-    known = {n: as_onnx(constant(np.array(a, dtypes[n].numpy), n)) for n, a in constants.items()}
+    known = {
+        name: as_onnx(constant(np.array(array, sub_byte.get(name, dtypes[name].numpy)), name))
+        for name, array in constants.items()
+    }
     known |= importer.stored(model.graph, known)
     while True:
-        inputs = {n: GraphNode(Kind.INPUT, x, dtypes[n], name=n) for n, x in domain.shapes.items()}
+        inputs = {
+            n: GraphNode(
+                Kind.INPUT, x, dtypes[n], name=n, attributes=sub_byte_note(sub_byte.get(n))
+            )
+            for n, x in domain.shapes.items()
+        }
         scope = ChainMap(known | {name: as_onnx(node) for name, node in inputs.items()})
         importer.facts = domain.facts
         try:
@@ -252,7 +279,7 @@ def import_graph(
                 raise _needs_shapes(f"{importer.about}: {error}", domain) from None
             domain = narrower
         else:
-            return Graph(inputs, outputs), domain
+            return Graph(inputs, outputs, sub_byte), domain
 
 
 def _needs_shapes(cause: str, domain: Domain) -> ModelError:

@@ -127,6 +127,27 @@ def _evaluated(node: GraphNode) -> Array:
     return result
 
 
+def folded(node: GraphNode) -> GraphNode | None:
+    """The constant that a node amounts to, if its inputs are constants and no size matters."""
+    if not node.compute or is_open(node.shape) or any(x.value is None for x in node.inputs):
+        return None
+    if _reads_sizes(node):
+        return None
+    if node.fold is None:
+        return constant(_evaluated(node))
+    with np.errstate(all="ignore"):
+        value = np.asarray(node.fold(*(each.value for each in node.inputs)))
+        return constant(value.astype(node.dtype.numpy, copy=False))
+
+
+def _reads_sizes(node: GraphNode) -> bool:
+    if node.kind is not Kind.SELECT:
+        return False
+    builder = KernelBuilder()
+    result = node.tensor(builder, [builder.input("X", x.shape, x.dtype) for x in node.inputs])
+    return any(sizes_in_expression(builder.sample(result)))
+
+
 @dataclass
 class OnnxCall:
     """One ONNX node that is being imported."""
@@ -207,6 +228,7 @@ class OnnxCall:
         compute: Callable[..., Tensor],
         fold: Callable[..., Any] | None = None,
         is_layout: bool = False,
+        may_fold: bool = True,
         **attributes: Any,
     ) -> GraphNode:
         """A new node. If its inputs are constants it is one too; `fold` is a short cut to that."""
@@ -214,27 +236,30 @@ class OnnxCall:
         result = compute(builder, *(builder.input("X", each.shape, each.dtype) for each in inputs))
         ops = () if is_layout else (self.op,)
         node = GraphNode(
-            kind, result.shape, result.dtype, tuple(inputs), compute, ops, self.name, attributes
+            kind,
+            result.shape,
+            result.dtype,
+            tuple(inputs),
+            compute,
+            ops,
+            self.name,
+            attributes,
+            fold=fold,
         )
         if is_open(node.shape):
             return node
         if not node.size:
             return constant(np.empty(fixed(node.shape, "A shape"), node.dtype.numpy))
-        is_known = all(_elements(each) is not None for each in inputs)
-        if is_known and kind is Kind.SELECT and any(sizes_in_expression(builder.sample(result))):
-            return node
-        if any(each.value is None for each in inputs):
-            return self._folded_lengths(node, fold) or node
-        if fold is None:
-            return constant(_evaluated(node))
-        with np.errstate(all="ignore"):
-            folded = np.asarray(fold(*(each.value for each in inputs)))
-            return constant(folded.astype(node.dtype.numpy, copy=False))
+        if all(each.value is not None for each in inputs):
+            return (folded(node) if may_fold else None) or node
+        return self._folded_lengths(node, fold) or node
 
     def _folded_lengths(self, node: GraphNode, fold: Callable[..., Any] | None) -> GraphNode | None:
         arrays = [x for each in node.inputs if (x := _elements(each)) is not None]
         is_wide = node.dtype.bytes >= 4
         if fold is None or len(arrays) < len(node.inputs) or rough(node.size) > MOST_LENGTHS:
+            return None
+        if _reads_sizes(node):
             return None
         if node.kind is Kind.MAP:
             fold = partial(mapped, self.op, self.facts, node.dtype.is_float)
@@ -271,6 +296,7 @@ class OnnxCall:
             lambda _, x: views.transpose(x, axes),
             lambda array: array.transpose(axes),
             is_layout,
+            order=tuple(axes),
         )
 
     def arranged(self, value: OnnxTensor, order: Sequence[int]) -> GraphNode:

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from workbench.errors import ArgumentError
-from workbench.models.graph import ModelError
+from workbench.models.graph import SUB_BYTE, ModelError
 from workbench.models.operators.elementwise import onnx_dtype
 from workbench.runtime.arguments import Array
 
@@ -40,7 +40,9 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
     return model, folder
 
 
-def _external(proto: onnx.TensorProto, folder: Path | None, dtype: np.dtype[Any]) -> Array:
+def _external(
+    proto: onnx.TensorProto, folder: Path | None, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> Array:
     entries = {entry.key: entry.value for entry in proto.external_data}
     location = entries.get("location", "")
     about = f"The external data of {proto.name!r}, in {location!r},"
@@ -52,11 +54,11 @@ def _external(proto: onnx.TensorProto, folder: Path | None, dtype: np.dtype[Any]
             raise ModelError(f"{about} lies outside the model's folder, and is not read.")
         if not path.is_file():
             raise ModelError(f"{about} is missing: there is no such file in {folder}.")
-        count, offset = math.prod(proto.dims), int(entries.get("offset", 0))
+        count, offset = math.prod(shape), int(entries.get("offset", 0))
         size = count * dtype.itemsize
         if int(entries.get("length", size)) < size or not 0 <= offset <= path.stat().st_size - size:
             raise ModelError(f"{about} is truncated: it needs {size} bytes from offset {offset}.")
-        return np.fromfile(path, dtype, count, offset=offset).reshape(tuple(proto.dims))
+        return np.fromfile(path, dtype, count, offset=offset).reshape(shape)
     except ModelError:
         raise
     except (OSError, ValueError, RuntimeError) as error:
@@ -64,13 +66,18 @@ def _external(proto: onnx.TensorProto, folder: Path | None, dtype: np.dtype[Any]
 
 
 def read_tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:
-    dtype = onnx_dtype(proto.data_type, f"The constant {proto.name!r}")
+    dtype = onnx_dtype(proto.data_type, f"The constant {proto.name!r}", may_widen=True)
+    shape = tuple(proto.dims)
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        return _external(proto, folder, dtype.numpy)
+        limits = SUB_BYTE.get(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).name)
+        if limits is None:
+            return _external(proto, folder, dtype.numpy, shape)
+        size = -(-math.prod(shape) * (limits[1] - limits[0]).bit_length() // 8)
+        packed = _external(proto, folder, dtype.numpy, (size,)).tobytes()
+        proto = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=packed)
     try:
         return onnx.numpy_helper.to_array(proto)
     except ValueError:
-        shape = tuple(proto.dims)
         raise ModelError(f"The data of {proto.name!r} does not fill its shape {shape}.") from None
 
 

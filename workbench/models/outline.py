@@ -73,6 +73,8 @@ class Outline:
     lives: tuple[Life, ...]
     tables: tuple[tuple[Place, Table], ...]
     weights: Array
+    #: The types of the inputs and outputs that callers know as integers of less than a byte.
+    sub_byte: Mapping[str, str]
 
     @cached_property
     def _demanding(self) -> list[str]:
@@ -186,5 +188,14 @@ def outline_of(
         weights[slot.offset + slot.bytes : slot.offset + rounded(slot.bytes)] = 0
     placed = tuple((whole(node), table) for node, table in tables.items())
     return Outline(
-        name, domain, variants, tuple(steps), inputs, outputs, tuple(lives), placed, weights
+        name,
+        domain,
+        variants,
+        tuple(steps),
+        inputs,
+        outputs,
+        tuple(lives),
+        placed,
+        weights,
+        graph.sub_byte,
     )

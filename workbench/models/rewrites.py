@@ -16,6 +16,7 @@ import numpy as np
 from workbench.builder.kernels import KernelBuilder
 from workbench.builder.tensors import Tensor, cast, widened
 from workbench.models.graph import Graph, GraphNode, Kind, constant
+from workbench.models.onnx_call import folded
 from workbench.ops import statistics
 from workbench.ops.activations import activated
 
@@ -150,6 +151,8 @@ def _folded_batch_norm(norm: GraphNode, listed: Collection[str]) -> GraphNode | 
 
 def simplified(graph: Graph, listed: Collection[str] = ()) -> Graph:
     def change(old: GraphNode, new: GraphNode) -> GraphNode | None:
+        if value := folded(new):  # Quantized weights that no product took, and what follows them.
+            return value
         if old.op == "BatchNormalization" and len(old.inputs) == 4:
             is_private = graph.users[old.inputs[0]] == [old] and old.inputs[0] not in graph.results
             return _folded_batch_norm(new, listed) if is_private else None

@@ -102,12 +102,15 @@ class ModelExecutable:
             )
             raise ArgumentError(f"The model's inputs are {', '.join(slots) or 'none'}{detail}.")
         arrays = {name: np.asarray(borrowed(feeds[name], f"The input {name}")) for name in slots}
+        sub_byte = self._outline.sub_byte
         for name, array in arrays.items():
-            if array.dtype != (dtype := slots[name].dtype.numpy):
+            if array.dtype != (dtype := sub_byte.get(name) or slots[name].dtype.numpy):
                 raise ArgumentError(
                     f"The input {name} must have dtype {dtype}, not {array.dtype}; "
                     "convert it with astype."
                 )
+            if name in sub_byte:
+                arrays[name] = array.astype(slots[name].dtype.numpy)
         return arrays
 
     @contextmanager
@@ -134,7 +137,9 @@ class ModelExecutable:
     def __call__(self, feeds: Mapping[str, Any] | Array) -> list[Array]:
         with self._state(feeds) as state:
             state.run(0, len(state.plan.steps))
-            return [state.read(slot) for _, slot in state.plan.outputs]
+            results = [(name, state.read(slot)) for name, slot in state.plan.outputs]
+        sub_byte = self._outline.sub_byte
+        return [x.astype(sub_byte[name]) if name in sub_byte else x for name, x in results]
 
     def _timing_feeds(self, feeds: Any, sizes: Mapping[str, Any] | None) -> Any:
         if self.target.kind == "emulator":
@@ -150,7 +155,7 @@ class ModelExecutable:
         return {
             name: (
                 rng.normal(size=slot.shape) if slot.dtype.is_float else np.ones(slot.shape)
-            ).astype(slot.dtype.numpy)
+            ).astype(outline.sub_byte.get(name) or slot.dtype.numpy)
             for name, slot in outline.at(outline.domain.typical | given).inputs.items()
         }
 

@@ -50,6 +50,10 @@ class SlidingWindow:
         return tuple((n - 1) * d + 1 for n, d in zip(self.size, self.dilations, strict=True))
 
     @property
+    def is_pointwise(self) -> bool:
+        return set(self.size + self.strides) == {1} and set(self.pads) == {(0, 0)}
+
+    @property
     def names(self) -> list[str]:
         rank = len(self.size)
         return list("zyx"[-rank:]) if rank <= 3 else [f"x{axis}" for axis in range(rank)]
@@ -106,18 +110,23 @@ def pack_panels(array: Any, width: int) -> Any:
     return result
 
 
-def _arranged(
-    builder: KernelBuilder, w: Tensor, shape: Shape, order: Sequence[int], lead: int = 0
+def arranged(
+    builder: KernelBuilder,
+    w: Tensor,
+    shape: Shape,
+    order: Sequence[int],
+    lead: int = 0,
+    sums: DType | None = None,
 ) -> Tensor:
     """`w` reshaped, then transposed. A constant is stored so, in panels of its last axis.
 
-    The first `lead` axes stay outside the panels.
+    The first `lead` axes stay outside the panels, which suit a tile of the type `sums`.
     """
     view = transpose(reshape(w, shape), order)
     if not builder.is_constant(w):
         return builder.cheap("B", view)
     sizes = fixed(shape, "The shape of a constant")
-    width = builder.panel_width(w)
+    width = builder.panel_width(w, sums)
     if width is None:
         return builder.packed(w, view.shape, lambda array: array.reshape(sizes).transpose(order))
     count = -(-view.shape[-1] // width)
@@ -148,7 +157,7 @@ def _product(builder: KernelBuilder, a: Tensor, b: Tensor, total: DType) -> Tens
     )
 
 
-def _as_rows(builder: KernelBuilder, x: Tensor) -> Tensor:
+def as_rows(builder: KernelBuilder, x: Tensor) -> Tensor:
     """Where one matrix serves every row, the batch is only more rows, as far as they can merge."""
     shapes = ((*x.shape[:n], product(x.shape[n:-1]), x.shape[-1]) for n in range(x.rank))
     return builder.cheap("A", reshape(x, next(s for s in shapes if is_affine_reshape(x.shape, s))))
@@ -162,8 +171,8 @@ def matmul(builder: KernelBuilder, a: Tensor, b: Tensor, total: DType | None = N
         raise ArgumentError(f"Matrices of shapes {shapes} cannot be multiplied.")
     depth = a.shape[-1]
     if b.rank <= 2:
-        matrix, rows = (depth, product(b.shape[1:])), _as_rows(builder, a)
-        result = _product(builder, rows, _arranged(builder, b, matrix, (0, 1)), total)
+        matrix, rows = (depth, product(b.shape[1:])), as_rows(builder, a)
+        result = _product(builder, rows, arranged(builder, b, matrix, (0, 1)), total)
         return reshape(result, a.shape[:-1] + b.shape[1:])
     rows = builder.cheap("A", reshape(a, (1, depth)) if a.rank == 1 else a)
     result = _product(builder, rows, builder.cheap("B", b), total)
@@ -190,17 +199,16 @@ def convolution(
             f"{shown(channels)} channels."
         )
     taps = range(2, w.rank)
-    is_pointwise = set(window.size + window.strides) == {1} and set(window.pads) == {(0, 0)}
-    if builder.target and is_pointwise and groups == 1 and window.channels_last:
-        rows = _as_rows(builder, x)
-        result = _product(builder, rows, _arranged(builder, w, (filters, depth), (1, 0)), total)
+    if builder.target and window.is_pointwise and groups == 1 and window.channels_last:
+        rows = as_rows(builder, x)
+        result = _product(builder, rows, arranged(builder, w, (filters, depth), (1, 0)), total)
         return reshape(result, (batch, *space, filters))
 
     source = cast(window.pad(builder, x, full((), 0, x.dtype)), total)
     inner = {**window.taps, "c": depth} if window.channels_last else {"c": depth, **window.taps}
     if groups == 1:
         outer = window.loops(source, o=filters)
-        w = _arranged(builder, w, w.shape, (*taps, 1, 0))
+        w = arranged(builder, w, w.shape, (*taps, 1, 0))
     elif groups == channels == filters:
         outer, inner = window.loops(source, c=channels), window.taps
         shape, order = (channels, *window.size), (*range(1, w.rank - 1), 0)
@@ -211,7 +219,7 @@ def convolution(
     else:
         outer = window.loops(source, g=groups, o=filters // groups)
         shape = (groups, filters // groups, *w.shape[1:])
-        w = _arranged(builder, w, shape, (0, *(axis + 1 for axis in taps), 2, 1), lead=1)
+        w = arranged(builder, w, shape, (0, *(axis + 1 for axis in taps), 2, 1), lead=1)
     weights = cast(w, total)
 
     def term(position: Position, rest: Position) -> Tensor:

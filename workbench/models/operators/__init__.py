@@ -1,6 +1,23 @@
 """The ONNX operators. A new one is a function under `@operator("Name")` in any module here."""
 
 from workbench.models.onnx_call import OPERATORS
-from workbench.models.operators import elementwise, networks, reductions, resize, shapes
+from workbench.models.operators import (
+    elementwise,
+    indexing,
+    networks,
+    quantization,
+    reductions,
+    resize,
+    shapes,
+)
 
-__all__ = ["OPERATORS", "elementwise", "networks", "reductions", "resize", "shapes"]
+__all__ = [
+    "OPERATORS",
+    "elementwise",
+    "indexing",
+    "networks",
+    "quantization",
+    "reductions",
+    "resize",
+    "shapes",
+]

@@ -129,12 +129,12 @@ FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def onnx_dtype(code: int, what: str) -> DType:
+def onnx_dtype(code: int, what: str, may_widen: bool = False) -> DType:
     try:
         numpy_type = onnx.helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
         raise UnsupportedError(f"{what} has the unknown element type {code}.") from None
-    return supported_dtype(numpy_type, what)
+    return supported_dtype(numpy_type, what, may_widen)
 
 
 @operator(*UNARY)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add
 
 import numpy as np
 
+from workbench.builder.contraction import contracted
 from workbench.builder.kernels import KernelBuilder
 from workbench.builder.lengths import Length, extreme, fixed, plain, product
 from workbench.builder.tensors import Position, Tensor, broadcast, cast, sqrt, wide, widened
@@ -16,6 +18,7 @@ from workbench.ir.index import Index
 from workbench.models.graph import GraphNode, Kind, ModelError, UnsupportedError
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, Results, as_onnx, known, operator
 from workbench.models.operators.reductions import reduction
+from workbench.models.quantized import fused_convolution, fused_product
 from workbench.ops import linear, statistics, winograd
 from workbench.ops.linear import SlidingWindow
 
@@ -23,7 +26,19 @@ from workbench.ops.linear import SlidingWindow
 @operator("MatMul")
 def matmul(call: OnnxCall) -> OnnxTensor:
     call.same_type(call.given)
-    return call.heavy([call.plain(call[0]), call.plain(call[1])], linear.matmul)
+    a, b = call.plain(call[0]), call.plain(call[1])
+    return fused_product(call, a, b) or call.heavy([a, b], linear.matmul)
+
+
+@operator("Einsum")
+def einsum(call: OnnxCall) -> OnnxTensor:
+    call.same_type(call.given)
+    equation, total = call.attribute("equation"), wide(call[0].dtype)
+
+    def compute(builder: KernelBuilder, *operands: Tensor) -> Tensor:
+        return contracted(builder, equation, [builder.cheap("A", x) for x in operands], total)
+
+    return call.heavy([*map(call.plain, call.given)], compute)
 
 
 @operator("Gemm")
@@ -43,16 +58,18 @@ def gemm(call: OnnxCall) -> OnnxTensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else cast(factor * x, x.dtype)
 
-    def compute(builder: KernelBuilder, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-        product = scaled(linear.matmul(builder, a, b), alpha)
+    def finished(product: Tensor, c: Tensor | None = None) -> Tensor:
+        product = scaled(product, alpha)
         return (
             product if c is None else product + broadcast(scaled(widened(c), beta), product.shape)
         )
 
-    return call.heavy(nodes, compute)
+    if fused := fused_product(call, *nodes[:2]):
+        return call.map(finished, fused, *map(as_onnx, nodes[2:]))
+    return call.heavy(nodes, lambda builder, a, b, *c: finished(linear.matmul(builder, a, b), *c))
 
 
-def _channels_last(call: OnnxCall) -> tuple[GraphNode, tuple[int, ...]]:
+def channels_last(call: OnnxCall) -> tuple[GraphNode, tuple[int, ...]]:
     if call[0].rank < 3:
         raise ModelError(f"Its input needs batch, channel and spatial axes, not {call[0].shape}.")
     order = (0, *range(2, call[0].rank), 1)
@@ -64,7 +81,7 @@ def _halves(total: Length, more_after: bool) -> tuple[Length, Length]:
     return (less, more) if more_after else (more, less)
 
 
-def _window(call: OnnxCall, lengths: Sequence[Length]) -> SlidingWindow:
+def sliding_window(call: OnnxCall, lengths: Sequence[Length]) -> SlidingWindow:
     size = fixed(lengths, "The size of its window")
     rank, space = len(size), call[0].shape[2:]
     if len(space) != rank:
@@ -107,13 +124,17 @@ def _convolution(
 
 @operator("Conv")
 def conv(call: OnnxCall) -> OnnxTensor:
-    x, order = _channels_last(call)
-    return _convolution(call, x, call.plain(call[1]), _window(call, call[1].shape[2:]), order)
+    x, order = channels_last(call)
+    w, window = call.plain(call[1]), sliding_window(call, call[1].shape[2:])
+    if fused := fused_convolution(call, OnnxTensor(x, order), w, window):
+        bias = call.optional(2)
+        return call.map(add, fused, call.along(bias, 1, len(order))) if bias else fused
+    return _convolution(call, x, w, window, order)
 
 
 @operator("ConvTranspose")
 def conv_transpose(call: OnnxCall) -> OnnxTensor:
-    (x, order), window = _channels_last(call), _window(call, call[1].shape[2:])
+    (x, order), window = channels_last(call), sliding_window(call, call[1].shape[2:])
     space, mode = call[0].shape[2:], call.attribute("auto_pad", "NOTSET")
     extra = call.attribute("output_padding", [0] * len(space))
     wanted = call.attribute("output_shape", [])[-len(space) :]
@@ -153,8 +174,8 @@ def _rounded_up(call: OnnxCall, window: SlidingWindow) -> SlidingWindow:
 
 @operator("MaxPool")
 def max_pool(call: OnnxCall) -> Results:
-    x, order = _channels_last(call)
-    window = _rounded_up(call, _window(call, call.attribute("kernel_shape")))
+    x, order = channels_last(call)
+    window = _rounded_up(call, sliding_window(call, call.attribute("kernel_shape")))
     result = call.heavy([x], lambda builder, t: statistics.max_pool(builder, t, window), order)
     if not any(call.wanted[1:]):
         return result
@@ -174,7 +195,7 @@ def max_pool(call: OnnxCall) -> Results:
 
 @operator("AveragePool")
 def average_pool(call: OnnxCall) -> OnnxTensor:
-    (x, order), given = _channels_last(call), _window(call, call.attribute("kernel_shape"))
+    (x, order), given = channels_last(call), sliding_window(call, call.attribute("kernel_shape"))
     window = _rounded_up(call, given)
     counted: list[tuple[Length, Length]] = [(0, 0)] * len(given.pads)
     if call.attribute("count_include_pad", 0):

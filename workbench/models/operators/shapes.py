@@ -46,6 +46,7 @@ from workbench.models.onnx_call import (
     of_lengths,
     operator,
 )
+from workbench.models.quantized import fused_look_up
 
 _FAR = 2**31 - 1
 
@@ -334,6 +335,8 @@ def gather(call: OnnxCall) -> OnnxTensor:
         if chosen.size == 1:
             part = call.plain(_part(call, x, axis, length + low if low < 0 else low, 1))
             return as_onnx(call.reshaped(part, x.shape[:axis] + chosen.shape + x.shape[axis + 1 :]))
+    if axis == 0 and (rows := fused_look_up(call, call.plain(x), chosen)):
+        return rows
     node = call.add(
         Kind.SELECT,
         [call.plain(x), chosen],

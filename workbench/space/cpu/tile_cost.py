@@ -71,7 +71,7 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int) -> floa
     nest, columns = roles.nest, roles.columns
     loads = 0.0
     for each in nest.inputs:
-        is_packed = decisions["pack"] != "no" and each is roles.panel
+        is_packed = (decisions["pack"] != "no" or roles.is_grouped) and each is roles.panel
         count = float(height if roles.rows and roles.rows[-1] in each.moves_with else 1)
         if (distance := roles.slides(each)) and not decisions["fuse_rows"]:
             count = 1 + (height - 1) * distance / roles.window[-1].extent

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from workbench.ir.dtypes import DType, bf16, f32, f64, i8, i16, i32, u8
 from workbench.ir.expr import Call, Load
-from workbench.ir.index import Var
+from workbench.ir.index import Index, Var
 from workbench.space.cpu.nests import Nest, StridedAccess, volume
 from workbench.space.sketch import Decisions
 from workbench.target import Processor
@@ -52,19 +52,28 @@ class Roles:
         return others[0] if is_apart else None
 
     @cached_property
+    def is_grouped(self) -> bool:
+        """Whether the panel is bytes that lie as a dot product takes them, four steps to a lane."""
+        panel, step = self.panel, Index.of(self.nest.reductions[-1])
+        if panel is None or panel.buffer.dtype is not i8:
+            return False
+        return panel.strides[self.columns] == 4 and panel.access.indices[-1] == step % 4
+
+    @cached_property
     def dot_product(self) -> DotProduct | None:
         """How to do several steps of the innermost reduction at once, if an intrinsic fits."""
         nest, panel, shared, step = self.nest, self.panel, self.shared, self.nest.reductions[-1]
-        if panel is None or shared is None or self.panel_axis is None:
+        if panel is None or shared is None or (self.panel_axis is None and not self.is_grouped):
             return None
         first, second = shared.buffer.dtype, panel.buffer.dtype
         features = self.processor.features
         has_vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
+        unwidened = (u8, i8) if self.processor.is_arm or self.is_grouped else (u8,) * has_vnni
         if first is second is bf16 and "avx512bf16" in features and self._widens_to(f32):
             found = DotProduct(f"dot_{nest.lanes}x2_bf16bf16f32", 2, None)
         elif not self._widens_to(i32):
             return None
-        elif second is i8 and first in ((u8, i8) if self.processor.is_arm else (u8,) * has_vnni):
+        elif second is i8 and first in unwidened:
             found = DotProduct(f"dot_{nest.lanes}x4_{first}i8i32", 4, None)
         elif not self.processor.is_arm and i16.holds(first) and i16.holds(second):
             found = DotProduct(f"dot_{nest.lanes}x2_i16i16i32", 2, i16)
@@ -72,7 +81,7 @@ class Roles:
             return None
         fits = (
             shared.strides[step] == 1
-            and any(index.as_var == step for index in panel.access.indices)
+            and (self.is_grouped or any(index.as_var == step for index in panel.access.indices))
             and step.start == step.extent % found.steps == self.columns.extent % nest.lanes == 0
         )
         return found if fits else None

@@ -71,7 +71,7 @@ class RegisterTiles(BlockSketch):
         steps = nest.reductions[-1].extent // roles.group
         # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
         unrolls = () if roles.window else (2, 4) if nest.output.buffer.dtype.is_float else (2,)
-        packs = ("no",) if roles.panel_axis is None else ("no", "block", "whole")
+        packs = ("no",) if roles.panel_axis is None or roles.is_grouped else ("no", "block", "whole")
         shared, is_wide = roles.shared, roles.widens(roles.shared)
         # A dense operand of the right type is as fast where it lies.
         is_strided = shared is not None and shared.strides[nest.reductions[-1]] not in (0, 1)
@@ -85,7 +85,7 @@ class RegisterTiles(BlockSketch):
             "depth": _up_to(roles.depth.extent, 32 if rows > 16 else 4),
             "order": ("rows", "columns") if rows > 1 else ("rows",),
             "fuse_rows": (0, 1) if len(roles.rows) > 1 else (0,),
-            "pack": packs[1:] if roles.dot_product else packs,
+            "pack": packs[1:] if roles.dot_product and not roles.is_grouped else packs,
             "copy": copies[1:] if roles.dot_product and is_wide else copies,
             "unroll": (1, *(n for n in unrolls if steps % n == 0)),
             "prefetch": (0, 16, 64) if roles.panel and steps >= 16 else (0,),
