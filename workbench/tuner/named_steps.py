@@ -67,16 +67,21 @@ class NamedStep(NamedTuple):
         return self.name, *sorted((x.name, x.blocks[-1]) for x in self.addresses)
 
 
-def _taken(state: State) -> Iterator[tuple[State, NamedStep]]:
+def taken_steps(state: State, kernel_name: str = "") -> Iterator[tuple[State, NamedStep]]:
+    """The steps that led to a state, each with the state after it. Of a module, name a kernel."""
     values: list[Any] = []
     for each in reversed(list(state.lineage())):
         if each.action and each.parent and each.instruction and each.instruction.name != "work_on":
-            kernel, types = each.parent.mod.kernels[0], PRIMITIVES[each.instruction.name].types
+            kernel = each.parent.mod[kernel_name] if kernel_name else each.parent.mod.kernels[0]
+            types = PRIMITIVES[each.instruction.name].types
+            if len(each.mod) > 1 and each.mod[kernel.name] is kernel:
+                values += each.outputs
+                continue
             arguments = {
                 name: _addressed(value, types[name].names, kernel, values)
                 for name, value in each.instruction.arguments.items()
             }
-            yield each.parent, NamedStep(each.instruction.name, arguments)
+            yield each, NamedStep(each.instruction.name, arguments)
         values += each.outputs
 
 
@@ -107,7 +112,7 @@ class Revision:
 
     @property
     def steps(self) -> list[NamedStep]:
-        return [step for _, step in _taken(self.sch.state)]
+        return [step for _, step in taken_steps(self.sch.state)]
 
     def take(self, name: str, **arguments: Any) -> Any:
         """Add a step. Loops and blocks may be given as nodes, handles or addresses."""
@@ -137,8 +142,9 @@ class Revision:
 
     def rewrite(self, steps: list[NamedStep]) -> None:
         """Have these steps in place of the present ones. Those that both begin with stay done."""
-        for number, (before, step) in enumerate(taken := list(_taken(self.sch.state))):
+        for number, (after, step) in enumerate(taken := list(taken_steps(self.sch.state))):
             if steps[number : number + 1] != [step]:
-                self.sch.restore(before)
+                assert after.parent is not None
+                self.sch.restore(after.parent)
                 return self.attempt(steps[number:])
         return self.attempt(steps[len(taken) :])

@@ -29,6 +29,12 @@ _WARPS_TO_HIDE_LATENCY = 8
 _LAUNCH_COST = 2000.0
 
 
+def lone_thread_estimate(instructions: int, accesses: int) -> float:
+    """The score of a launch of one thread, which would take far too long to emulate."""
+    work = _COSTS["instruction"] * instructions + _COSTS["global"] * accesses
+    return work * math.sqrt(_WARPS_TO_HIDE_LATENCY) + _LAUNCH_COST
+
+
 def _distinct(rows: Array) -> tuple[Array, Array]:
     """Rows sorted, and which entries are the first of their value. -1 is no entry."""
     rows = np.sort(rows, axis=1)
