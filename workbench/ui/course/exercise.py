@@ -200,11 +200,9 @@ class Exercise:
                 f"not {kernel.name}({_signature(kernel)}).",
             )
         forms = [answer.at(x).kernel if isinstance(answer, BySize) else kernel for x in self.sizes]
-        unmet = tuple(
-            each.text
-            for each in self.requires
-            if not all(each.holds(form, self.kernel) for form in forms)
-        )
+        plain = [at_sizes(self.kernel, sizes) for sizes in self.sizes]
+        fixed = [at_sizes(*pair) for pair in zip(forms, self.sizes, strict=True)]
+        unmet = tuple(x.text for x in self.requires if not all(map(x.holds, fixed, plain)))
         marks = [f"{'✗' if x.text in unmet else '✓'} {x.text}." for x in self.requires]
         if unchanged := self._unchanged(forms):
             lines = [f"Nothing has changed: {unchanged}.", *marks]

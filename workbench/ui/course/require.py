@@ -18,13 +18,16 @@ from workbench.analysis.footprints import footprints
 from workbench.analysis.intrinsics import TENSORIZE
 from workbench.analysis.lifetimes import home
 from workbench.analysis.regions import bounding_box
-from workbench.analysis.work import expression_operations, points
-from workbench.errors import ArgumentError
+from workbench.analysis.work import expression_operations, points, typical_extent
+from workbench.errors import ArgumentError, Error
 from workbench.ir.program import Block, Kernel, Loop, LoopKind
 from workbench.ir.tree import Site, all_loops, block_sites
+from workbench.runtime.emulated import SAMPLED_BLOCKS, EmulatedExecutable
+from workbench.target import Target
 
 __all__ = [
     "Requirement",
+    "coalesced",
     "contiguous",
     "fused",
     "independent",
@@ -114,8 +117,9 @@ def _about(
 
 def _work(site: Site[Block]) -> tuple[bool, int]:
     operations = expression_operations(site.node.value)
-    # Where the loops are all of open length, a block's own count decides.
-    return operations > 0, points(site.node) * max(operations, 1)
+    # A piece of a block keeps the iterators of the whole, but has shorter loops.
+    runs = min(points(site.node), math.prod(map(typical_extent, site.variables)))
+    return operations > 0, runs * max(operations, 1)
 
 
 def _subject(loop: str | None) -> str:
@@ -250,6 +254,19 @@ def tensorized(intrinsic: str | None = None, *, block: str | None = None) -> Req
         return intrinsic in used if intrinsic else bool(used)
 
     return _about(f"The main work is done by {intrinsic or 'an intrinsic'}", [], block, holds)
+
+
+def coalesced() -> Requirement:
+    """On a GPU, warps move at most half as many sectors again as their data would fill."""
+
+    def holds(kernel: Kernel, _: Kernel) -> bool:
+        try:
+            counts = EmulatedExecutable(kernel, Target("emulator")).counts(blocks=SAMPLED_BLOCKS)
+        except Error:  # The check of results says why.
+            return False
+        return bool(counts["coalescing"] >= 2 / 3)
+
+    return Requirement("Its reads and writes of global memory are coalesced", holds)
 
 
 def that(text: str, holds: Callable[[Kernel], object]) -> Requirement:
