@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import workbench as wb
+from benchmarks.onnx_networks import relative_error, session
 from tests.models.support import Net, assert_agrees
 
 END = np.iinfo(np.int64).max
@@ -215,3 +216,30 @@ def test_tuning_at_several_sizes_serves_them_all(tmp_path):
             assert chosen.body == task.schedule.mod.kernels[0].body
     assert run.measure(sizes={"rows": 3}, seconds=0.01).operations > 3 * 32 * 48 * 2
     assert [*run.profile(seconds=0.01)] == ["matmul_0"]
+
+
+def test_one_token_of_one_sequence_has_kernels_of_its_own():
+    net, outputs = decoder_layer()
+    model = wb.load_onnx(net.model(*outputs))
+
+    def open_sizes(run, point):
+        assert_agrees(run, net.model(*outputs), feeds_at(net, **cache_sizes(point)[0]))
+        return run._spare[0].plan.kernels["gemm_0"].sizes
+
+    run = wb.build(model)
+    assert open_sizes(run, (1, 1, 9)) == ()
+    assert open_sizes(run, (2, 1, 9)) == open_sizes(run, (1, 2, 9)) == ("batch", "tokens")
+    model.use("gemm_0", wb.Schedule(model.task("gemm_0").kernel))
+    assert open_sizes(wb.build(model), (1, 1, 9)) == ("batch", "tokens")
+
+
+def test_outputs_fed_back_as_the_cache_stay_as_they_were():
+    net, outputs = decoder_layer()
+    run, peer = wb.build(wb.load_onnx(net.model(*outputs))), session(net.model(*outputs))
+    feeds, kept = feeds_at(net, **cache_sizes((1, 3, 0))[0]), []
+    for total in range(4, 20):
+        kept.append((run(feeds), peer.run(None, feeds)))
+        _, keys, values = kept[-1][0]
+        mask = np.zeros((1, total), np.float32)
+        feeds = {"ids": np.array([[total % 7]]), "keys": keys, "values": values, "mask": mask}
+    assert max(relative_error(*pair) for pair in kept) < 1e-4

@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.models.support import Net, assert_agrees, small_resnet
+from workbench.models.outline import Life, _offsets
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,21 @@ def test_outputs_that_are_inputs_constants_or_views():
     outputs = net.Identity(x), net.Shape(x), net.Reshape(y, [6]), y, net.Flatten(x, axis=0)
     proto = net.model(*outputs)
     assert_agrees(wb.build(wb.load_onnx(proto)), proto, net.feeds)
+
+
+def test_tensors_that_live_at_once_never_overlap():
+    rng = np.random.default_rng(0)
+    needs, lives, live, sets = rng.integers(0, 5, 300).tolist(), [], [], []
+    for number in range(len(needs)):
+        sets.append([*live, number])
+        freed = [each for each in live if rng.random() < 0.2]
+        lives.append(Life((), wb.u8, tuple(freed)))
+        live = [each for each in sets[-1] if each not in freed]
+    offsets = _offsets(lives, needs)
+    for each in sets:
+        taken = [offsets[n] + byte for n in each for byte in range(needs[n])]
+        assert len(set(taken)) == len(taken)
+    assert max(offsets) < sum(needs) / 10
 
 
 def test_a_small_network_is_right_in_the_emulator():

@@ -27,7 +27,7 @@ from workbench.lower.tiles import Edge, Summaries, merged
 MAX_VERSIONS = 16
 MAX_STORES = 2048
 #: An edge that an open size cuts is compiled for each count of registers, up to these limits.
-MAX_GRADES = 8
+MAX_GRADES = 14
 MAX_GRADED_STORES = 512
 #: Code that a smaller share of the tiles reach is not parted again for an edge of varying size.
 RARE = 1 / 32

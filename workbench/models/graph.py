@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.builder.kernels import KernelBuilder
-from workbench.builder.lengths import Length, Shape, is_open, product, shown
+from workbench.builder.lengths import Length, Shape, fixed, is_open, product, shown
 from workbench.builder.tensors import Tensor
 from workbench.errors import Error
 from workbench.ir.dtypes import DType, find_dtype, i8, u8
-from workbench.ir.index import Index, Size
 from workbench.runtime.arguments import Array
 
 #: The limits of integers of less than a byte. A graph holds each in a byte, and products pack them.
@@ -54,11 +53,10 @@ class Table(NamedTuple):
     shape: Shape
     dtype: DType
 
-    def at(self, sizes: Mapping[Size, int]) -> Array:
-        numbers = [Index.of(each).evaluate(sizes) for each in self.lengths]
-        made = np.asarray(self.function(*numbers) if self.function else numbers)
-        shape = [Index.of(each).evaluate(sizes) for each in self.shape]
-        return made.astype(self.dtype.numpy).reshape(shape)
+    def made(self, numbers: Sequence[int], shape: Sequence[int]) -> Array:
+        """From the values of its `lengths` and its `shape`."""
+        array = np.asarray(self.function(*numbers) if self.function else numbers)
+        return array.astype(self.dtype.numpy).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +122,7 @@ def constant(value: Any, name: str = "") -> GraphNode:
 
 def tabulated(table: Table) -> GraphNode:
     if not is_open(table.lengths + table.shape):
-        return constant(table.at({}))
+        return constant(table.made(*(fixed(x, "A length") for x in (table.lengths, table.shape))))
     return GraphNode(Kind.CONSTANT, table.shape, table.dtype, table=table)
 
 

@@ -12,17 +12,19 @@ from workbench.builder.lengths import shown
 from workbench.errors import ArgumentError
 from workbench.ir.printer import structural_key
 from workbench.ir.program import Kernel, as_kernel
+from workbench.ir.sizes import specialized, unmet_requirement
+from workbench.models.caches import sizes_of_a_step
 from workbench.models.graph import Graph
 from workbench.models.layers import Layers, Task, layers_of
 from workbench.models.open_sizes import Domain
-from workbench.models.outline import Outline, outline_of
+from workbench.models.outline import Outline, Stepping, outline_of
 from workbench.models.plan import Plan
 from workbench.models.rewrites import PATTERNS, simplified
 from workbench.models.runner import ModelExecutable
 from workbench.runtime.by_size import Variant
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
-from workbench.tuner.database import Database, as_database
+from workbench.tuner.database import Database, as_database, best_kernel
 from workbench.tuner.stored import stored_variants
 
 TuningList: TypeAlias = Iterable[str] | str | None
@@ -189,7 +191,29 @@ class Model:
                 variants[task.name] = [Variant({}, task.kernel)]
             else:
                 variants[task.name] = stored_variants(task.kernel, target, database, task.sizes)
-        return outline_of(self.name, layers, variants, self._domain)
+        stepping = self._stepping(layers, variants, target, database)
+        return outline_of(self.name, layers, variants, self._domain, stepping)
+
+    def _stepping(
+        self,
+        layers: Layers,
+        variants: Mapping[str, Sequence[Variant]],
+        target: Target,
+        database: Database,
+    ) -> Stepping:
+        """A product of one row wants another schedule than a product of many."""
+        sizes, kernels = sizes_of_a_step(self._graph), {}
+        for task in layers.tasks if target.kind != "reference" else ():
+            own = {name: sizes[name] for name in task.sizes if name in sizes}
+            if not own or any(own.items() <= x.sizes.items() for x in variants[task.name]):
+                continue
+            if (task.layer, target.kind) in self._own or database.pinned(task.kernel, target):
+                continue
+            if not unmet_requirement(task.kernel, own):
+                typical = {name: n for name, n in task.sizes.items() if name not in own}
+                fixed = specialized(task.kernel, own)
+                kernels[task.name] = best_kernel(fixed, target, database, typical)
+        return Stepping(sizes, kernels)
 
     def plan(
         self,

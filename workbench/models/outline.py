@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from operator import add
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -16,7 +18,8 @@ from workbench.errors import ArgumentError
 from workbench.ir.dtypes import DType
 from workbench.ir.expr import holds
 from workbench.ir.expr_text import expr_text
-from workbench.ir.index import Index, Size
+from workbench.ir.index import MAX_SIZE, Index, Size
+from workbench.ir.program import Kernel
 from workbench.ir.sizes import products_in, size_atoms, unmet_requirement
 from workbench.models.graph import GraphNode, Table
 from workbench.models.layers import Layers
@@ -47,18 +50,41 @@ class Life(NamedTuple):
 def _offsets(lives: Sequence[Life], needs: Sequence[int]) -> list[int]:
     """First fit, so that a new tensor tends to take memory that is still in the cache."""
     offsets: list[int] = []
-    live: dict[int, tuple[int, int]] = {}
-    for number, (life, size) in enumerate(zip(lives, needs, strict=True)):
-        offset = 0
-        for start, end in sorted(live.values()):
-            if offset + size <= start:
-                break
-            offset = max(offset, end)
-        offsets.append(offset)
-        live[number] = offset, offset + size
+    #: The free stretches in order, each as its start and end. The last has no end.
+    edges = [0]
+    for life, size in zip(lives, needs, strict=True):
+        gap = 0
+        while gap + 1 < len(edges) and edges[gap] + size > edges[gap + 1]:
+            gap += 2
+        offsets.append(edges[gap])
+        _toggle(edges, edges[gap], size)
         for each in life.frees:
-            del live[each]
+            _toggle(edges, offsets[each], needs[each])
     return offsets
+
+
+def _toggle(edges: list[int], start: int, size: int) -> None:
+    """Take a stretch that is free, or free one that is taken."""
+    for edge in (start, start + size):
+        place = bisect_left(edges, edge)
+        if place < len(edges) and edges[place] == edge:
+            del edges[place]
+        else:
+            edges.insert(place, edge)
+
+
+def _with_room_to_grow(size: int) -> int:
+    """Up to half as much again, so that the tensors need new places only every so many tokens."""
+    unit = 1 << max(size.bit_length() - 2, 0)
+    return -(-size // unit) * unit
+
+
+class Stepping(NamedTuple):
+    """Kernels for the calls in which a model with a cache takes one token of one sequence."""
+
+    #: The sizes of those calls, which are fixed in the kernels.
+    sizes: Sizes
+    kernels: Mapping[str, Kernel]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,61 +101,115 @@ class Outline:
     weights: Array
     #: The types of the inputs and outputs that callers know as integers of less than a byte.
     sub_byte: Mapping[str, str]
+    stepping: Stepping
 
     @cached_property
-    def _demanding(self) -> list[str]:
-        """The tasks that do not run at every size."""
-        first = {name: variants[0].kernel for name, variants in self.variants.items()}
-        return [name for name, x in first.items() if x.requires or products_in(x)]
+    def _demands(self) -> tuple[list[Kernel], dict[Index, Kernel]]:
+        """The tasks that do not run at every size, and one for each product that has a limit."""
+        first = [variants[0].kernel for variants in self.variants.values()]
+        products = {Index.of(x): kernel for kernel in first for x in products_in(kernel)}
+        return [kernel for kernel in first if kernel.requires], products
 
-    def _check(self, values: Mapping[Size, int], sizes: Sizes) -> None:
+    @cached_property
+    def kinds(self) -> list[tuple[Shape, DType]]:
+        """The distinct shapes and types in the arena."""
+        return [*dict.fromkeys((x.shape, x.dtype) for x in self.lives)]
+
+    @cached_property
+    def arrangement(self) -> Callable[[tuple[int, ...]], tuple[list[int], int]]:
+        """From the bytes of each kind: the offset of each tensor, and the size of the arena."""
+        numbers = {kind: number for number, kind in enumerate(self.kinds)}
+        lives, chosen = self.lives, [numbers[x.shape, x.dtype] for x in self.lives]
+
+        @lru_cache(1)
+        def arranged(rooms: tuple[int, ...]) -> tuple[list[int], int]:
+            offsets = _offsets(lives, needs := [rooms[kind] for kind in chosen])
+            return offsets, max(map(add, offsets, needs), default=0)
+
+        return arranged
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Outline, tuple(getattr(self, each.name) for each in fields(self))
+
+    def check(self, values: Mapping[Size, int], sizes: Sizes) -> None:
         for fact in self.domain.facts:
             if fact.evaluate(values) < 0:
                 raise ArgumentError(
                     f"{self.name} needs {expr_text(holds(fact))}, but {_told(fact, sizes)}."
                 )
-        for name in self._demanding:
-            if reason := unmet_requirement(self.variants[name][0].kernel, sizes):
+        demanding, products = self._demands
+        excessive = (x for product, x in products.items() if product.evaluate(values) > MAX_SIZE)
+        for kernel in (*demanding, *excessive):
+            if reason := unmet_requirement(kernel, sizes):
                 raise ArgumentError(f"In {self.name}, the task {reason}.")
 
     def at(self, sizes: Sizes) -> Plan:
         """Nothing is compiled, and the weights are shared."""
-        values = {Size(name): number for name, number in sizes.items()}
+        return Layout(self, sizes).plan
 
-        @cache
-        def length(open_length: Length) -> int:
-            if (number := Index.of(open_length).evaluate(values)) < 0:
-                raise ArgumentError(
-                    f"The inputs are too small for {self.name}: one of its tensors has the length "
-                    f"{shown(open_length)}, and {_told(Index.of(open_length), sizes)}."
-                )
-            return number
 
-        @cache
-        def numbers(shape: Shape) -> tuple[int, ...]:
-            return tuple(map(length, shape))
+class Layout:
+    """An outline at some sizes. A decoder needs a new one for each token, so it is kept light."""
 
-        needs = [rounded(math.prod(numbers(x.shape)) * x.dtype.bytes) for x in self.lives]
-        self._check(values, sizes)
-        offsets = _offsets(self.lives, needs)
+    def __init__(self, outline: Outline, sizes: Sizes) -> None:
+        self.outline, self.sizes = outline, dict(sizes)
+        self.values = {Size(name): number for name, number in sizes.items()}
+        self._shapes: dict[Shape, tuple[int, ...]] = {}
+        self._lengths: dict[Length, int] = {}
+        rooms = [math.prod(self.numbers(shape)) * dtype.bytes for shape, dtype in outline.kinds]
+        outline.check(self.values, sizes)
+        is_step = bool(outline.stepping.sizes) and outline.stepping.sizes.items() <= sizes.items()
+        if is_step:
+            rooms = [*map(_with_room_to_grow, rooms)]
+        self.offsets, self.arena_bytes = outline.arrangement(tuple(map(rounded, rooms)))
+        self.tables = tuple(
+            (self.slot(x), table.made([*map(self._value, table.lengths)], self.numbers(x.shape)))
+            for x, table in outline.tables
+        )
+        stepping = outline.stepping.kernels if is_step else {}
+        #: The scheduled kernel of each task.
+        self.kernels = {
+            name: stepping.get(name) or min(each, key=lambda x: distance(x.sizes, sizes)).kernel
+            for name, each in outline.variants.items()
+        }
 
-        def slot(place: Place) -> Slot:
-            offset = offsets[place.start] if place.space == "arena" else place.start
-            return Slot(place.space, offset, numbers(place.shape), place.dtype)
+    def _value(self, length: Length) -> int:
+        if not isinstance(length, Index):
+            return length
+        if (found := self._lengths.get(length)) is None:
+            found = self._lengths[length] = length.evaluate(self.values)
+        return found
 
+    def _length(self, length: Length) -> int:
+        if (number := self._value(length)) < 0:
+            raise ArgumentError(
+                f"The inputs are too small for {self.outline.name}: one of its tensors has the "
+                f"length {shown(length)}, and {_told(Index.of(length), self.sizes)}."
+            )
+        return number
+
+    def numbers(self, shape: Shape) -> tuple[int, ...]:
+        if (found := self._shapes.get(shape)) is None:
+            found = self._shapes[shape] = tuple(map(self._length, shape))
+        return found
+
+    def slot(self, place: Place) -> Slot:
+        offset = self.offsets[place.start] if place.space == "arena" else place.start
+        return Slot(place.space, offset, self.numbers(place.shape), place.dtype)
+
+    @cached_property
+    def plan(self) -> Plan:
+        outline, slot = self.outline, self.slot
         return Plan(
-            self.name,
-            {
-                name: min(variants, key=lambda each: distance(each.sizes, sizes)).kernel
-                for name, variants in self.variants.items()
-            },
-            tuple(Step(task, node, tuple(map(slot, places))) for task, node, places in self.steps),
-            {name: slot(place) for name, place in self.inputs.items()},
-            tuple((name, slot(place)) for name, place in self.outputs),
-            max(map(sum, zip(offsets, needs, strict=True)), default=0),
-            self.weights,
-            dict(sizes),
-            tuple((slot(place), table.at(values)) for place, table in self.tables),
+            outline.name,
+            self.kernels,
+            tuple(Step(task, node, tuple(map(slot, at))) for task, node, at in outline.steps),
+            {name: slot(place) for name, place in outline.inputs.items()},
+            tuple((name, slot(place)) for name, place in outline.outputs),
+            self.arena_bytes,
+            outline.weights,
+            self.sizes,
+            self.tables,
         )
 
 
@@ -139,7 +219,11 @@ def _told(index: Index, sizes: Sizes) -> str:
 
 
 def outline_of(
-    name: str, layers: Layers, variants: Mapping[str, Sequence[Variant]], domain: Domain
+    name: str,
+    layers: Layers,
+    variants: Mapping[str, Sequence[Variant]],
+    domain: Domain,
+    stepping: Stepping,
 ) -> Outline:
     graph = layers.graph
     packed: dict[Any, tuple[Slot, Parameter]] = {}
@@ -198,4 +282,5 @@ def outline_of(
         placed,
         weights,
         graph.sub_byte,
+        stepping,
     )

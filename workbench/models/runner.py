@@ -5,9 +5,9 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property, lru_cache, partial
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,9 +19,16 @@ from workbench.frontend.foreign import borrowed
 from workbench.ir.program import Kernel
 from workbench.ir.sizes import checked_sizes, sizes_in, specialized
 from workbench.measure.stopwatch import Measurement, Stopwatch, timer_of
-from workbench.models.outline import Outline
+from workbench.models.caches import size_of
+from workbench.models.outline import Layout, Outline
 from workbench.models.plan import Plan
-from workbench.models.run_state import BuiltPlan, DeviceRunState, NativeRunState, RunState
+from workbench.models.run_state import (
+    BuiltPlan,
+    BuiltTasks,
+    DeviceRunState,
+    NativeRunState,
+    RunState,
+)
 from workbench.pytorch import untraced
 from workbench.runtime.arguments import Array
 from workbench.runtime.build import build_kernel
@@ -33,19 +40,48 @@ _STATES: dict[str, type[RunState]] = {"cpu": NativeRunState, "cuda": DeviceRunSt
 #: For how many shapes of the inputs the plans are kept.
 KEPT_PLANS = 64
 
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
-def _built_plan(
-    outline: Outline, built: Mapping[Kernel, Executable], shapes: tuple[tuple[int, ...], ...]
-) -> BuiltPlan:
-    """For inputs of some shapes, which are checked."""
-    for (name, place), shape in zip(outline.inputs.items(), shapes, strict=True):
-        pairs = zip(place.shape, shape, strict=False)
-        if len(shape) != len(place.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
-            wanted = shape_text(place.shape)
-            raise ArgumentError(f"The input {name} must have shape {wanted}, not {shape}.")
-    params = tuple(shaped(name, x.shape, x.dtype) for name, x in outline.inputs.items())
-    plan = outline.at(sizes_of_shapes(Kernel(outline.name, params, ()), shapes))
-    return BuiltPlan(plan, {name: built[kernel] for name, kernel in plan.kernels.items()})
+
+class _Planner:
+    """Gives the plan for inputs of some shapes, which are checked."""
+
+    def __init__(self, outline: Outline, built: Mapping[Kernel, Executable]) -> None:
+        self.outline, self.built = outline, built
+        self.shapes = [place.shape for place in outline.inputs.values()]
+        axes = ((n, axis, x) for n, shape in enumerate(self.shapes) for axis, x in enumerate(shape))
+        #: For each size, an input's axis that has just that length.
+        self.telling = {size.name: (n, axis) for n, axis, x in axes if (size := size_of(x))}
+        self.choices: dict[tuple[Kernel, ...], BuiltTasks] = {}
+
+    def plainly(self, shapes: Shapes) -> Layout | None:
+        """The quick way, for shapes that are right and tell every size outright."""
+        if len(self.telling) == len(self.outline.domain.sizes):
+            with suppress(IndexError, ArgumentError):
+                sizes = {name: shapes[n][axis] for name, (n, axis) in self.telling.items()}
+                layout = Layout(self.outline, sizes)
+                if tuple(map(layout.numbers, self.shapes)) == shapes:
+                    return layout
+        return None
+
+    def solved(self, shapes: Shapes) -> Layout:
+        outline = self.outline
+        for (name, place), shape in zip(outline.inputs.items(), shapes, strict=True):
+            pairs = zip(place.shape, shape, strict=False)
+            differs = any(isinstance(a, int) and a != b for a, b in pairs)
+            if differs or len(shape) != len(place.shape):
+                wanted = shape_text(place.shape)
+                raise ArgumentError(f"The input {name} must have shape {wanted}, not {shape}.")
+        params = tuple(shaped(name, x.shape, x.dtype) for name, x in outline.inputs.items())
+        return Layout(outline, sizes_of_shapes(Kernel(outline.name, params, ()), shapes))
+
+    def __call__(self, shapes: Shapes) -> BuiltPlan:
+        layout = self.plainly(shapes) or self.solved(shapes)
+        if (key := tuple(layout.kernels.values())) not in self.choices:
+            built = {name: self.built[kernel] for name, kernel in layout.kernels.items()}
+            sizes = {name: sizes_in(kernel) for name, kernel in layout.kernels.items()}
+            self.choices[key] = BuiltTasks(self.outline, built, sizes)
+        return BuiltPlan(layout, self.choices[key])
 
 
 class ModelExecutable:
@@ -57,11 +93,12 @@ class ModelExecutable:
     def __init__(self, outline: Outline, target: Target) -> None:
         self.target = target
         self._outline = outline
-        scheduled = (each.kernel for variants in outline.variants.values() for each in variants)
+        scheduled = [each.kernel for variants in outline.variants.values() for each in variants]
+        scheduled += outline.stepping.kernels.values()
         self._built = {each: build_kernel(each, target) for each in dict.fromkeys(scheduled)}
         self._kind = _STATES.get(target.kind, RunState)
         self._spare: list[RunState] = []
-        self._for_shapes = lru_cache(KEPT_PLANS)(partial(_built_plan, outline, self._built))
+        self._for_shapes = lru_cache(KEPT_PLANS)(_Planner(outline, self._built))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelExecutable, (self._outline, self.target)
@@ -124,11 +161,10 @@ class ModelExecutable:
         try:
             state.switch_to(wanted)
         except (MemoryError, ValueError):
-            size = wanted.plan.arena_bytes
+            size = wanted.layout.arena_bytes
             raise RunError(f"There is no room for the model's {size:,} bytes.") from None
         try:
-            for name, array in arrays.items():
-                state.write(name, array)
+            state.write(arrays)
             yield state
         finally:
             self._spare.append(state)
@@ -136,10 +172,14 @@ class ModelExecutable:
     @untraced
     def __call__(self, feeds: Mapping[str, Any] | Array) -> list[Array]:
         with self._state(feeds) as state:
-            state.run(0, len(state.plan.steps))
-            results = [(name, state.read(slot)) for name, slot in state.plan.outputs]
-        sub_byte = self._outline.sub_byte
-        return [x.astype(sub_byte[name]) if name in sub_byte else x for name, x in results]
+            try:
+                results = state.results()
+            except MemoryError:
+                raise RunError("There is no room for the model's outputs.") from None
+        if sub_byte := self._outline.sub_byte:
+            pairs = zip(self._outline.outputs, results, strict=True)
+            return [x.astype(sub_byte.get(name, x.dtype), copy=False) for (name, _), x in pairs]
+        return results
 
     def _timing_feeds(self, feeds: Any, sizes: Mapping[str, Any] | None) -> Any:
         if self.target.kind == "emulator":

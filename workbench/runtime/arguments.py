@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, TypeAlias
@@ -99,7 +100,7 @@ def checked_arrays(kernel: Kernel, given: Sequence[Any]) -> list[Array]:
 
 def aligned_empty(shape: Sequence[int], dtype: Any, alignment: int = 64) -> Array:
     """An uninitialised array that starts on a cache line."""
-    size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     raw = np.empty(size + alignment, np.uint8)
     skip = -raw.ctypes.data % alignment
     aligned: Array = raw[skip : skip + size].view(dtype).reshape(shape)
