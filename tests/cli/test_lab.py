@@ -1,5 +1,8 @@
+import hashlib
+import json
 import os
 
+import nbformat
 import pytest
 
 import workbench as wb
@@ -34,6 +37,31 @@ def test_an_upgrade_renews_untouched_lessons_and_keeps_edited_ones(originals, tm
     assert [(work / f"{name}.ipynb").read_text() for name in "ab"] == ["mine", "second"]
     (work / "a.ipynb").unlink()
     assert lab.copy_lessons(work) == ["a.ipynb"]
+
+
+@pytest.mark.parametrize("has_old_ledger", [False, True])
+@pytest.mark.parametrize("use", ["read", "run", "edited"])
+def test_a_lesson_that_was_only_read_is_renewed(originals, tmp_path, capsys, use, has_old_ledger):
+    solution = {"jupyter": {"source_hidden": True}, "tags": ["solution"]}
+    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
+    cells = [nbformat.v4.new_code_cell("x = 1\n'×'", metadata=x) for x in ({}, solution)]
+    lesson = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    nbformat.write(lesson, originals / "a.ipynb")
+    lab.copy_lessons(tmp_path)
+    if has_old_ledger:
+        files = {"a.ipynb": hashlib.sha256((tmp_path / "a.ipynb").read_bytes()).hexdigest()}
+        (tmp_path / ".lessons.json").write_text(json.dumps({"version": 1, "files": files}))
+
+    lesson.metadata.language_info = {"name": "python", "version": "3.13.1"}
+    del lesson.cells[1].metadata["jupyter"]
+    lesson.cells.append(nbformat.v4.new_code_cell("# A note." if use == "edited" else ""))
+    if use == "run":
+        lesson.cells[0].outputs.append(nbformat.v4.new_output("stream", text="1"))
+    nbformat.write(lesson, tmp_path / "a.ipynb")
+    (originals / "a.ipynb").write_text("second")
+    main(["lab", str(tmp_path), "--copy-only"])
+    assert ((tmp_path / "a.ipynb").read_text() == "second") == (use == "read")
+    assert ("newer versions of a.ipynb" in capsys.readouterr().out) == (use != "read")
 
 
 FIRST = "a7937b64b8caa58f03721bb6bacf5c78cb235febe0e70b1b84cd99541461a08e"

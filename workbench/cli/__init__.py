@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from workbench.cli import db, doctor, export, lab, show, tune
+from workbench.cli import course, db, doctor, export, lab, show, tune
 from workbench.errors import Error
 from workbench.version import __version__
 
@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"workbench {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (db, doctor, export, lab, show, tune):
+    for command in (course, db, doctor, export, lab, show, tune):
         command.add_command(subparsers)
     return parser
 

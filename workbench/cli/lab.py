@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,6 +21,16 @@ TOUR = "01-tour.ipynb"
 #: Holds a digest of each lesson as it was copied, which tells an old lesson from an edited one.
 _LEDGER = ".lessons.json"
 _LEDGER_VERSION = 1
+#: What Jupyter may rewrite when it saves a notebook, as the digests have it.
+_SOLUTION = {"jupyter": {"source_hidden": True}, "tags": ["solution"]}
+_KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+_METADATA = (
+    {
+        "kernelspec": _KERNEL | {"display_name": "Python 3 (ipykernel)"},
+        "language_info": {"name": "python"},
+    },
+    {"kernelspec": _KERNEL},
+)
 
 
 def add_command(subparsers: Any) -> None:
@@ -27,7 +38,7 @@ def add_command(subparsers: Any) -> None:
         "lab",
         help="open JupyterLab on the lessons",
         description="Copy the lessons to a folder and open JupyterLab on the tour. "
-        "A lesson that you have changed is never overwritten.",
+        "A lesson that you have changed or run is never overwritten.",
         epilog="Options for JupyterLab go after the folder and --, as in: "
         "workbench lab course -- --ip=127.0.0.1",
     )
@@ -113,7 +124,7 @@ def lessons_folder() -> Path:
 def copy_lessons(folder: str | Path) -> list[str]:
     """Bring the lessons in `folder` up to date, and give the names of those written.
 
-    A file is replaced only if it is, byte for byte, what an earlier call wrote.
+    A file is replaced only if it holds the cells that an earlier call wrote, and no output.
     """
     folder = Path(folder).expanduser()
     written = []
@@ -123,11 +134,11 @@ def copy_lessons(folder: str | Path) -> list[str]:
         for original in sorted(lessons_folder().glob("*.ipynb")):
             copy, content = folder / original.name, original.read_bytes()
             if os.path.lexists(copy):
-                present = _digest(copy.read_bytes()) if copy.is_file() else ""
-                if present != ledger.get(copy.name) or present == _digest(content):
+                present = _digests(copy.read_bytes()) if copy.is_file() else []
+                if ledger.get(copy.name) not in present or _digests(content)[0] in present:
                     continue
             copy.write_bytes(content)
-            ledger[copy.name] = _digest(content)
+            ledger[copy.name] = _digests(content)[0]
             written.append(copy.name)
         if written:
             (folder / _LEDGER).write_text(json.dumps({"version": _LEDGER_VERSION, "files": ledger}))
@@ -148,10 +159,32 @@ def _copy_and_report(folder: Path) -> None:
         return
     count = len(copy_lessons(folder))
     print(f"The lessons are in {folder} ({count} copied; your changes are kept).")
+    ledger = _read_ledger(folder.expanduser())
+    if outdated := [
+        original.name
+        for original in sorted(lessons_folder().glob("*.ipynb"))
+        if ledger.get(original.name) not in (None, *_digests(original.read_bytes()))
+    ]:
+        print(f"There are newer versions of {', '.join(outdated)}. To get one, rename yours.")
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digests(content: bytes) -> list[str]:
+    """What a ledger may have for a lesson. The first stays when Jupyter saves one that was read.
+
+    Ledgers have also held the digest of the published bytes, so the others are of those forms.
+    """
+    forms = []
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        cells = [
+            cell | {"metadata": _SOLUTION if "solution" in cell["metadata"].get("tags", ()) else {}}
+            for cell in json.loads(content)["cells"]
+            if cell["source"] or cell.get("outputs")
+        ]
+        for metadata in _METADATA:
+            notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+            text = json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False)
+            forms.append(f"{text}\n".encode())
+    return [hashlib.sha256(each).hexdigest() for each in (*forms, content)]
 
 
 def _read_ledger(folder: Path) -> dict[str, str]:

@@ -186,8 +186,6 @@ class Exercise:
         saved: dict[str, Any] = {"version": ANSWER_VERSION, "exercise": self.kernel.name}
         if isinstance(answer, Schedule) and as_kernel(answer.original) == self.kernel:
             saved["steps"] = answer.trace.as_python()
-        elif not isinstance(given, BySize):
-            saved["kernel"] = _kernel_of(given).script()
         return replace(verdict, _answer=saved)
 
     def _verdict(self, answer: Kernel | Executable, report: Callable[[str], None]) -> Verdict:
