@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from workbench.analysis.intrinsics import INTRINSICS, declared
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
@@ -18,3 +20,11 @@ def pytest_runtest_call():
         if error.name == "onnxruntime" and sys.version_info >= (3, 15):
             pytest.skip("ONNX Runtime, the oracle, has no wheel for this Python")
         raise
+
+
+@pytest.fixture
+def own_intrinsics():
+    """What a test declares is forgotten afterwards."""
+    yield
+    for each in declared():
+        del INTRINSICS[each.name]

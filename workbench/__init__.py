@@ -22,6 +22,7 @@ from workbench.version import __version__
 _ON_USE = {
     "Database": "workbench.tuner.database:Database",
     "DatabaseError": "workbench.tuner.database_file:DatabaseError",
+    "IntrinsicRule": "workbench.space.cpu.intrinsics:IntrinsicRule",
     "ModelError": "workbench.models.graph:ModelError",
     "HazardError": "workbench.backends.emulator.threads:HazardError",
     "ModelTable": "workbench.ui.model_table:ModelTable",
@@ -35,6 +36,8 @@ _ON_USE = {
     "explain": "workbench.coach.explaining:explain",
     "explore": "workbench.ui.exploring:explore",
     "export": "workbench.api:export",
+    "intrinsic": "workbench.runtime.declaring:intrinsic",
+    "intrinsic_group": "workbench.space.gpu.groups:intrinsic_group",
     "load_onnx": "workbench.models.load:load_onnx",
     "ops": "workbench.ops",
     "profile": "workbench.coach.profiling:profile",
@@ -44,7 +47,7 @@ _ON_USE = {
     "suggest": "workbench.coach.suggestions:suggest",
     "tasks": "workbench.tuning:tasks",
     "tune": "workbench.tuning:tune",
-    "wmma_group": "workbench.space.gpu.tensor_cores:wmma_group",
+    "wmma_group": "workbench.space.gpu.groups:wmma_group",
 }
 
 _services.PROVIDERS.update(

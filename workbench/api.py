@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from workbench.analysis.intrinsics import Declarations
 from workbench.ir.program import Kernel, Module, as_kernel, as_module
 from workbench.runtime.build import build_module, joined
 from workbench.runtime.executable import Executable
@@ -68,7 +69,7 @@ def export(
 
 
 @lru_cache(maxsize=256)
-def _ready(kernel: Kernel, _generation: int) -> Executable:
+def _ready(kernel: Kernel, _generation: int, _declarations: int) -> Executable:
     from workbench.tuner.database import as_database
     from workbench.tuner.stored import stored_build
 
@@ -79,4 +80,4 @@ def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, An
     """Run a kernel with the best stored schedule, else the default one."""
     if isinstance(program, Module):
         program = program.kernels[0] if len(program) == 1 else as_kernel(program)
-    _ready(program, DatabaseFile.generation)(*arrays, **named)
+    _ready(program, DatabaseFile.generation, Declarations.count)(*arrays, **named)

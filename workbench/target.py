@@ -81,6 +81,7 @@ _ARCHITECTURES = {
     "neon": ("aarch64", "generic", frozenset({"neon"})),
     "neondot": ("aarch64", "neoverse-n1", frozenset({"neon", "dotprod"})),
 }
+ARCHITECTURES = tuple(_ARCHITECTURES)
 _ALIASES = {"aarch64": "neon", "arm64": "neon", "avx-512": "avx512", "native": "host"}
 
 

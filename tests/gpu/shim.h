@@ -83,6 +83,10 @@ template <class T> T atomicCAS(T* place, T expected, T value) {
   if (old == expected) *place = value;
   return old;
 }
+#define ATOMIC(name, result) \
+  template <class T> void atomic##name(T* place, T b) { const T a = *place; *place = result; }
+ATOMIC(Add, a + b) ATOMIC(Min, a < b ? a : b) ATOMIC(Max, a > b ? a : b)
+ATOMIC(And, a & b) ATOMIC(Or, a | b) ATOMIC(Xor, a ^ b)
 
 // What the generated code defines in PTX for a GPU.
 
@@ -109,45 +113,57 @@ template <int pending> void wb_await_copies() {
 }
 
 // The first lane of a warp holds all of a tile.
-template <class T> struct Tile { T at[16][16]; };
+template <class T, int rows = 16, int columns = 16> struct Tile { T at[rows][columns]; };
 typedef Tile<wb_half> wb_tile_a_f16, wb_tile_b_f16, wb_tile_c_f16;
+typedef Tile<unsigned short> wb_tile_a_bf16, wb_tile_b_bf16;
 typedef Tile<signed char> wb_tile_a_i8, wb_tile_b_i8;
 typedef Tile<float> wb_tile_c_f32;
 typedef Tile<int> wb_tile_c_i32;
-#define EACH_ELEMENT \
-  for (int i = 0; i < 16 * (threadIdx.x == 0); ++i) for (int j = 0; j < 16; ++j)
+// Whether it is stored by rows or by columns, an operand of tf32 has one shape here.
+typedef Tile<float, 16, 8> wb_tile_a_f32_16x8;
+typedef Tile<float, 8, 16> wb_tile_b_f32_8x16, wb_tile_b_f32_16x8;
+#define EACH_OF(rows, columns) \
+  for (int i = 0; i < rows * (threadIdx.x == 0); ++i) for (int j = 0; j < columns; ++j)
+#define EACH_ELEMENT EACH_OF(16, 16)
+
+template <class T> float widened(T value) { return value; }
+static float widened(unsigned short bf16) { return __int_as_float(bf16 << 16); }
 
 template <class T> void wb_fill_tile(Tile<T>& t, double value) { EACH_ELEMENT t.at[i][j] = value; }
-template <class T> void load_rows(Tile<T>& t, const T* p, int stride) {
-  EACH_ELEMENT t.at[i][j] = p[i * stride + j];
+template <class T, int m, int n> void load_rows(Tile<T, m, n>& t, const T* p, int stride) {
+  EACH_OF(m, n) t.at[i][j] = p[i * stride + j];
 }
-template <class T> void load_columns(Tile<T>& t, const T* p, int stride) {
-  EACH_ELEMENT t.at[i][j] = p[j * stride + i];
+template <class T, int m, int n> void load_columns(Tile<T, m, n>& t, const T* p, int stride) {
+  EACH_OF(m, n) t.at[i][j] = p[j * stride + i];
 }
 template <class T> void store_rows(Tile<T>& t, T* p, int stride) {
   EACH_ELEMENT p[i * stride + j] = t.at[i][j];
 }
-template <class T, class U> void multiply(Tile<T>& c, const Tile<U>& a, const Tile<U>& b) {
+template <class T, class U, int depth>
+void multiply(Tile<T>& c, const Tile<U, 16, depth>& a, const Tile<U, depth, 16>& b) {
   EACH_ELEMENT {
     double total = (float)c.at[i][j];
-    for (int k = 0; k < 16; ++k) total += (float)a.at[i][k] * (float)b.at[k][j];
+    for (int k = 0; k < depth; ++k) total += widened(a.at[i][k]) * widened(b.at[k][j]);
     c.at[i][j] = total;
   }
 }
 
 // The hardware undoes the swizzle by the bits of the address.
-static float swizzled(const wb_half* p) { return *(wb_half*)((size_t)p ^ ((size_t)p >> 3 & 112)); }
-template <int width, int b_is_row_major>
-void multiply_group(Tile<float>* c, const wb_half* a, const wb_half* b, int panel) {
+template <class T> float swizzled(const T* p) {
+  return widened(*(T*)((size_t)p ^ ((size_t)p >> 3 & 112)));
+}
+template <class T, int width, int b_is_row_major>
+void multiply_group(Tile<float>* c, const T* a, const T* b, int panel) {
   for (int tile = 0; tile < width / 16; ++tile) EACH_ELEMENT for (int k = 0; k < 16; ++k) {
     const int n = tile * 16 + j;
     c[tile].at[i][j] += swizzled(a + (threadIdx.y * 16 + i) * 64 + k) *
                         swizzled(b + (b_is_row_major ? n / 64 * panel + k * 64 + n % 64 : n * 64 + k));
   }
 }
-template <int order> constexpr auto wb_multiply_group_64 = multiply_group<64, order>;
-template <int order> constexpr auto wb_multiply_group_128 = multiply_group<128, order>;
-template <int order> constexpr auto wb_multiply_group_256 = multiply_group<256, order>;
+#define GROUP(name, T, width) \
+  template <int order> constexpr auto wb_multiply_group_##name##_##width = multiply_group<T, width, order>;
+#define GROUPS(name, T) GROUP(name, T, 64) GROUP(name, T, 128) GROUP(name, T, 256)
+GROUPS(f16, wb_half) GROUPS(bf16, unsigned short)
 static void wb_publish_tiles() {}
 static void wb_begin_products() {}
 template <int pending> void wb_await_products() {}
@@ -158,6 +174,10 @@ template <int pending> void wb_await_products() {}
 #define wb_load_tile_global_col load_columns
 #define wb_store_tile_shared_row store_rows
 #define wb_store_tile_global_row store_rows
+#define wb_load_tile_shared_row_tf32 load_rows
+#define wb_load_tile_shared_col_tf32 load_columns
+#define wb_store_tile_shared_row_tf32 store_rows
+#define wb_store_tile_global_row_tf32 store_rows
 #define wb_multiply_tiles_row_row multiply
 #define wb_multiply_tiles_row_col multiply
 #define wb_multiply_tiles_col_row multiply

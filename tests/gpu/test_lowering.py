@@ -146,12 +146,6 @@ def test_cross_thread_reduction(threads, rows, axes):
         assert (count(run, nodes.Shuffle), count(run, nodes.Barrier)) == (5, 0)
 
 
-def test_threads_cannot_share_a_histogram():
-    sch = wb.Schedule(kernel("def h(X: i32[9], H: i32[4]):\n for i in range(9):\n  H[X[i]] += 1"))
-    with pytest.raises(wb.ScheduleError, match="may both update"):
-        sch.bind("i", "threadIdx.x")
-
-
 @pytest.mark.parametrize("offset, loaded", [(0, 8), (1, None), (2, 2), (4, 4)])
 def test_a_vector_load_of_f16_is_only_as_wide_as_its_alignment(offset, loaded):
     text = scale(64, "f16", offset)

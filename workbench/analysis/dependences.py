@@ -183,11 +183,14 @@ def find_conflict(first: Use, second: Use, fixed: int, depth: int, clash: Clash)
     return Conflict(name, element, *sides, exact, point.at_sizes)
 
 
-def carried_conflict(kernel: Kernel, loop: Loop, allow_reduction: bool = False) -> Conflict | None:
+def carried_conflict(
+    kernel: Kernel, loop: Loop, allow_reduction: bool = False, allow_updates: bool = False
+) -> Conflict | None:
     """Why the iterations of `loop` cannot run at once, if they cannot.
 
     A temporary that each iteration can own does not count. With `allow_reduction`, neither do the
-    steps of one reduction block, which the caller then has to combine.
+    steps of one reduction block, which the caller then has to combine. `allow_updates` is the same
+    for a block with no init, whose updates the caller has to make atomic.
     """
     if loop.extent == 1:
         return None
@@ -196,7 +199,8 @@ def carried_conflict(kernel: Kernel, loop: Loop, allow_reduction: bool = False) 
         if loop.var in decided_loops(group, fixed, fixed + 1) or len(home(kernel, buffer)) > fixed:
             continue
         for first, second in _pairs(group):
-            if allow_reduction and first.site is second.site and first.block.accumulation:
+            is_allowed = allow_reduction or (allow_updates and first.block.init is None)
+            if is_allowed and first.site is second.site and first.block.accumulation:
                 continue
             conflict = find_conflict(
                 first, second, fixed, fixed + 1, lambda a, b: [f"{a[0]} < {b[0]}"]

@@ -7,12 +7,13 @@ code is kept here alone, so no kernel, trace or record can bring any in.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from workbench.analysis.dependences import Violation
 from workbench.errors import ArgumentError
+from workbench.ir.dtypes import DType
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, split_condition
 from workbench.ir.expr_text import expr_text, index_text
 from workbench.ir.guards import Guards, tidy
@@ -24,6 +25,7 @@ from workbench.ir.program import Block, Kernel, Loop, LoopKind
 from workbench.ir.sizes import sizes_in
 from workbench.ir.tree import all_loops, site_of
 
+T = TypeVar("T")
 TENSORIZE = "tensorize"
 
 
@@ -47,6 +49,8 @@ class Intrinsic:
     #: The best first. A back end that finds none for its target runs the plain loops.
     codes: tuple[Code, ...] = ()
     is_built_in: bool = False
+    #: A float with as few digits as it keeps of its operands, if it is coarser than described.
+    rounds_as: DType | None = None
 
     def __repr__(self) -> str:
         return f"<intrinsic {self.name}>"
@@ -60,6 +64,13 @@ class Intrinsic:
         """The parameters that it reads. The output is among them if it is updated."""
         return [x for x in self.description.params if x in self.description.blocks[0].reads]
 
+    @property
+    def fragments(self) -> dict[str, Buffer]:
+        """By name, the parameters that must be tiles which a warp holds, each with its scope."""
+        scopes = {name: scope for name, scope in self.scopes if scope.startswith("wmma.")}
+        held = (param for param in self.description.params if param.name in scopes)
+        return {param.name: replace(param, scope=scopes[param.name]) for param in held}
+
     def code_for(self, language: str, features: Collection[str] = ()) -> Code | None:
         own = (code for code in self.codes if code.language == language)
         return next((code for code in own if all(x in features for x in code.features)), None)
@@ -67,6 +78,11 @@ class Intrinsic:
 
 #: By name.
 INTRINSICS: dict[str, Intrinsic] = {}
+
+
+class Declarations:
+    #: How many the user has made, for a cache that cannot tell which of them it depends on.
+    count = 0
 
 
 class MatchedRegion(NamedTuple):
@@ -134,6 +150,7 @@ def check_description(name: str, description: Kernel) -> None:
 def register(intrinsic: Intrinsic) -> None:
     """Make an intrinsic known to `tensorize`, in the place of any that has its name."""
     INTRINSICS[intrinsic.name] = intrinsic
+    Declarations.count += not intrinsic.is_built_in
 
 
 def declared() -> tuple[Intrinsic, ...]:
@@ -141,9 +158,10 @@ def declared() -> tuple[Intrinsic, ...]:
     return tuple(each for each in list(INTRINSICS.values()) if not each.is_built_in)
 
 
-def adopt(intrinsics: Iterable[Intrinsic]) -> None:
-    """In a worker: know what the caller has declared."""
+def knowing(intrinsics: Iterable[Intrinsic], function: Callable[[], T]) -> T:
+    """In a worker: call a function, with what its sender has declared."""
     INTRINSICS.update((each.name, each) for each in intrinsics)
+    return function()
 
 
 @per_node
@@ -188,6 +206,7 @@ def match_intrinsic(loop: Loop, name: str) -> Match:
     implied, condition = split_condition(flat.condition)
     guards = tidy([*(guard.substitute(units) for guard in block.guards), *flat.domain, *implied])
     inner = frozenset(each.var for each in mine)
+    guards = tidy(_by_tiles(guard, mine) for guard in guards)
     if condition != TRUE or any(guard.variables & inner for guard in guards):
         raise MismatchError(
             f"a guard skips part of the nest, and {name} always does all of it. pad_einsum or "
@@ -205,6 +224,26 @@ def match_intrinsic(loop: Loop, name: str) -> Match:
     if len(written) > 1:
         raise MismatchError(f"{block.buffer.name} is both the result and another operand")
     return Match(block, tuple(mine), operands, guards)
+
+
+def _by_tiles(guard: Index, loops: Iterable[Loop]) -> Index:
+    """The same test without the loops for whose iterations it always comes out alike."""
+    for variable in sorted((x.var for x in loops), key=lambda v: abs(guard.stride(v) or 0)):
+        if stride := guard.stride(variable):
+            whole = guard // (abs(stride) * variable.extent)
+            guard = guard if variable in whole.variables else whole
+    return guard
+
+
+def is_like(block: Block, intrinsic: Intrinsic) -> dict[str, Buffer] | None:
+    """The buffer for each parameter, if a block has an intrinsic's arithmetic and types."""
+    (model,) = intrinsic.description.blocks
+    matcher = _Likeness(intrinsic.name, frozenset(), {})
+    try:
+        found = matcher.expr(block.value, model.value, matcher.load(block.target, model.target, {}))
+    except MismatchError:
+        return None
+    return {name: region.buffer for name, region in found.items()}
 
 
 Operands = dict[str, MatchedRegion]
@@ -268,6 +307,16 @@ class _Matcher(NamedTuple):
         if known.get(key, operand) != operand:
             raise MismatchError(f"{self.name} uses one tile as {key}, and the nest uses two", 2)
         return {**known, key: operand}
+
+
+class _Likeness(_Matcher):
+    """Pays no heed to indices and scopes, which steps can change."""
+
+    def load(self, mine: Load, model: Load, known: Operands) -> Operands:
+        region = MatchedRegion(mine.buffer, (), ())
+        if mine.dtype is not model.dtype or known.get(model.buffer.name, region) != region:
+            raise MismatchError("")
+        return {**known, model.buffer.name: region}
 
 
 def tensorized_nests_still_match(kernel: Kernel) -> Iterator[Violation]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from workbench.analysis.accesses import accesses
-from workbench.analysis.dependences import Violation, carried_conflict
+from workbench.analysis.dependences import Conflict, Violation, carried_conflict
 from workbench.analysis.lifetimes import home
 from workbench.ir.expr import Expr
 from workbench.ir.index import Index, Var
@@ -25,6 +25,14 @@ def is_hardware(loop: Loop) -> bool:
 
 def is_virtual(loop: Loop) -> bool:
     return loop.thread.startswith("vthread")
+
+
+def concurrent_conflict(kernel: Kernel, loop: Loop) -> Conflict | None:
+    """Why the iterations of a loop cannot run at once, in the way that its kind says.
+
+    A GPU's threads can combine the parts of a reduction, and its blocks can update atomically.
+    """
+    return carried_conflict(kernel, loop, loop.thread in THREAD_AXES, is_hardware(loop))
 
 
 def loops_used(block: Block) -> frozenset[Var]:
@@ -63,10 +71,31 @@ def combining_loops(kernel: Kernel, site: Site[Block]) -> list[Loop]:
     threads = [loop for loop in site.loops if loop.thread in THREAD_AXES and loop.extent > 1]
     if not threads or not block.accumulation:
         return []
-    used = {v for index in accesses(block)[-1].indices for v in index.variables}
+    indices = accesses(block)[-1].indices
+    if block.init is None and not all(index.is_affine for index in indices):
+        return []
+    used = {v for index in indices for v in index.variables}
     if block.init is not None:
         threads = [loop for loop in threads if loop.var in block.loops_of(block.reduced)]
     return [loop for loop in threads if loop.var not in used and not owns(kernel, loop, block)]
+
+
+def _collisions(kernel: Kernel, site: Site[Block]) -> Iterator[tuple[Loop, Conflict]]:
+    """The bound loops whose iterations may update one element, though they cannot combine."""
+    block, target = site.node, accesses(site.node)[-1]
+    combining = combining_loops(kernel, site)
+    for depth, loop in enumerate(site.loops):
+        if not is_hardware(loop) or any(loop is each for each in combining):
+            continue
+        if loop.var not in determined(target.indices, site.variables[:depth], target.guards):
+            if not owns(kernel, loop, block) and (conflict := carried_conflict(kernel, loop)):
+                yield loop, conflict
+
+
+def is_atomic(kernel: Kernel, site: Site[Block]) -> bool:
+    """Whether a block's updates have to be atomic."""
+    is_update = site.node.accumulation is not None and site.node.init is None
+    return is_update and any(_collisions(kernel, site))
 
 
 def an_axis_means_one_loop(kernel: Kernel) -> Iterator[Violation]:
@@ -90,23 +119,20 @@ def an_axis_means_one_loop(kernel: Kernel) -> Iterator[Violation]:
 def threads_can_combine(kernel: Kernel) -> Iterator[Violation]:
     for site in block_sites(kernel):
         block = site.node
-        if not block.accumulation or not any(x.thread in THREAD_AXES for x in site.loops):
+        is_bound = any(loop.thread in THREAD_AXES for loop in site.loops)
+        if block.init is None or not is_bound or not block.accumulation:
             continue
         target = accesses(block)[-1]
-        combining = combining_loops(kernel, site)
-        for depth, loop in enumerate(site.loops):
-            if loop.thread not in THREAD_AXES or any(loop is each for each in combining):
-                continue
-            if loop.var in determined(target.indices, site.variables[:depth], target.guards):
-                continue
-            if conflict := carried_conflict(kernel, loop):
+        for loop, conflict in _collisions(kernel, site):
+            if loop.thread in THREAD_AXES:
                 yield Violation(
                     f"{loop.name} is bound to {loop.thread}, but {conflict}. Threads can combine "
-                    "a reduction only if all of them update one element",
+                    "a reduction only if all of them update one element. After "
+                    "decompose_reduction, they can update it atomically",
                     loop,
                     conflict,
                 )
-        for loop in combining:
+        for loop in combining_loops(kernel, site):
             if not all(index.is_affine for index in target.indices):
                 yield Violation(
                     f"the threads of {loop.name} update an element of {block.buffer.name} that "

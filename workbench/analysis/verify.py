@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from workbench.analysis import dot_products  # noqa: F401 (it declares them)
 from workbench.analysis import tensor_cores as _registered  # noqa: F401
 from workbench.analysis.bounds import overruns
-from workbench.analysis.dependences import Violation, carried_conflict
+from workbench.analysis.dependences import Violation
 from workbench.analysis.intrinsics import tensorized_nests_still_match
-from workbench.analysis.threads import an_axis_means_one_loop, threads_can_combine
+from workbench.analysis.threads import (
+    an_axis_means_one_loop,
+    concurrent_conflict,
+    threads_can_combine,
+)
 from workbench.analysis.unwritten import harmful_read
 from workbench.ir.directory import directory
 from workbench.ir.expr_text import index_text
@@ -79,11 +83,8 @@ def _nests_are_buildable(kernel: Kernel) -> Iterator[Violation]:
 
 def _concurrent_loops_are_independent(kernel: Kernel) -> Iterator[Violation]:
     for loop in all_loops(kernel):
-        if loop.is_concurrent:
-            # GPU threads can combine the parts of a reduction among themselves.
-            combines = loop.thread.startswith("threadIdx")
-            if conflict := carried_conflict(kernel, loop, allow_reduction=combines):
-                yield Violation(f"{loop.name} is {loop.kind}, but {conflict}", loop, conflict)
+        if loop.is_concurrent and (conflict := concurrent_conflict(kernel, loop)):
+            yield Violation(f"{loop.name} is {loop.kind}, but {conflict}", loop, conflict)
 
 
 def _remedy(index: Index, size: Index) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from workbench.analysis.bounds import overruns
+from workbench.analysis.intrinsics import tensorized_as
 from workbench.analysis.lifetimes import home
 from workbench.analysis.reductions import detach_init, init_obstacle
 from workbench.ir.dtypes import i64
@@ -39,6 +40,9 @@ def hoist_inits(kernel: Kernel) -> Kernel:
             loops = [x for x in site_of(kernel, block).loops if x.var in reducing and x.extent > 1]
             # Storage is planned first, and an init must not leave the loops that own its buffer.
             if not loops or any(x.id == loops[0].id for x in home(planned, block.buffer)):
+                continue
+            # Nor does it leave a loop in the middle of an intrinsic, which must stay one nest.
+            if any(map(tensorized_as, site_of(kernel, loops[0]).loops)):
                 continue
             if not loops[0].thread and not init_obstacle(kernel, block, loops[0]):
                 kernel = detach_init(kernel, block, loops[0])[0]

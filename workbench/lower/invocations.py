@@ -6,7 +6,7 @@ The copies cost nothing: once the call is inlined, they are the loads and stores
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from workbench.analysis.intrinsics import (
@@ -29,17 +29,16 @@ from workbench.lower.nodes import OPERAND, For, Instruction, Invocation, Store, 
 
 
 class Invoker:
-    """Plans the calls of a kernel. `choose` gives an intrinsic's code for the target, if any."""
+    """Plans the calls of a kernel on a CPU, with the code that each intrinsic has in a language."""
 
-    def __init__(
-        self, kernel: Kernel, choose: Callable[[Intrinsic], Code | None], scope: str = OPERAND
-    ) -> None:
+    def __init__(self, kernel: Kernel, language: str, features: Collection[str]) -> None:
         #: By the id of each loop that becomes a call.
         self.calls: dict[int, tuple[Match, Invocation]] = {}
         for loop in all_loops(kernel):
             intrinsic = INTRINSICS.get(tensorized_as(loop) or "")
-            if intrinsic and (code := choose(intrinsic)):
-                self.calls[loop.id] = matched(kernel, loop), _invocation(intrinsic, code, scope)
+            if intrinsic and (code := intrinsic.code_for(language, features)):
+                match = matched(kernel, loop, intrinsic.name)
+                self.calls[loop.id] = match, invocation_of(intrinsic, code, OPERAND)
 
     @property
     def operands(self) -> list[Buffer]:
@@ -47,7 +46,7 @@ class Invoker:
         return list(dict.fromkeys(x for _, call in self.calls.values() for x in call.operands))
 
     def with_lanes(self, kernel: Kernel) -> Kernel:
-        """Mark the loop along each result's rows, so that an init beside the call is vector code."""
+        """Mark the loop along each result's rows, so that its init is vector code."""
         for match, _ in self.calls.values():
             columns = match.block.indices[-1:]
             along = {v for x in columns for v in x.substitute(match.block.binding_of).variables}
@@ -62,27 +61,27 @@ class Invoker:
             if not isinstance(each, For):
                 result.append(each)
             elif each.origin in self.calls:
-                result += _without([each], stores([each])[-1])
-                result += self.call(each.origin, flattener)
+                result += called(each, *self.calls[each.origin], flattener)
             else:
                 result.append(each._replace(body=self.applied(each.body, flattener)))
         return tuple(result)
 
-    def call(self, loop_id: int, flattener: Flattener) -> Iterator[Instruction]:
-        """The copies in, the call, and the copy out."""
-        match, invocation = self.calls[loop_id]
-        description = invocation.intrinsic.description
-        tiles = dict(zip(description.params, invocation.operands, strict=True))
-        for param in invocation.intrinsic.inputs:
-            yield _copy(flattener, match, param, tiles[param], is_result=False)
-        output = invocation.intrinsic.output
-        yield Store(tiles[output], ZERO, invocation, match.guards, origin=match.block.id)
-        yield _copy(flattener, match, output, tiles[output], is_result=True)
+
+def called(
+    nest: For, match: Match, invocation: Invocation, flattener: Flattener
+) -> Iterator[Instruction]:
+    """What takes the place of a nest: any init, the copies in, the call, and the copy out."""
+    yield from _without([nest], stores([nest])[-1])
+    intrinsic = invocation.intrinsic
+    tiles = dict(zip(intrinsic.description.params, invocation.operands, strict=True))
+    for param in intrinsic.inputs:
+        yield _copy(flattener, match, param, tiles[param], is_result=False)
+    yield Store(tiles[intrinsic.output], ZERO, invocation, match.guards, origin=match.block.id)
+    yield _copy(flattener, match, intrinsic.output, tiles[intrinsic.output], is_result=True)
 
 
-def matched(kernel: Kernel, loop: Loop) -> Match:
+def matched(kernel: Kernel, loop: Loop, name: str) -> Match:
     """A step has seen to the match, but the intrinsic may have been declared anew since."""
-    name = str(tensorized_as(loop))
     try:
         return match_intrinsic(loop, name)
     except MismatchError as error:
@@ -91,7 +90,7 @@ def matched(kernel: Kernel, loop: Loop) -> Match:
         ) from None
 
 
-def _invocation(intrinsic: Intrinsic, code: Code, scope: str) -> Invocation:
+def invocation_of(intrinsic: Intrinsic, code: Code, scope: str) -> Invocation:
     operands = tuple(
         Buffer(f"{intrinsic.name}.{param.name}", (param.size,), param.dtype, scope)
         for param in intrinsic.description.params

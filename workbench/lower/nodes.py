@@ -48,6 +48,8 @@ class Store(NamedTuple):
     is_led: bool = False
     #: The id of the block that it comes from, if there is one.
     origin: int | None = None
+    #: On a GPU: if there is one, the value is combined with the element by it, atomically.
+    combiner: str = ""
 
     @property
     def target(self) -> Load:

@@ -78,8 +78,7 @@ def lower(
             )
     storage = plan_storage(kernel, spacings)
     flattener = Flattener(storage.layouts, check_all)
-    language, features = "c" if keep_loops else "llvm", target.processor.features
-    invoker = Invoker(kernel, lambda intrinsic: intrinsic.code_for(language, features))
+    invoker = Invoker(kernel, "c" if keep_loops else "llvm", target.processor.features)
     ready = hoist_inits(invoker.with_lanes(kernel))
     body = invoker.applied(flattener.body(ready.body), flattener)
     body = _scalar(body) if keep_loops else apply_hints(body)

@@ -61,9 +61,15 @@ def instruction_lines(body: Sequence[Instruction]) -> Iterator[str]:
                 yield from _indented(each.otherwise)
         elif isinstance(each, Prefetch):
             yield f"prefetch({expr_text(Load(each.buffer, (each.index,)))})"
-        elif isinstance(each.value, Invocation):
-            yield f"{_test_text(each) and f'if {_test_text(each)}: '}{each.value}"
         else:
             test = _test_text(each) and f"if {_test_text(each)}: "
             lanes = f"  # {each.lane.extent} lanes" if each.lane else ""
-            yield f"{test}{store_text(each.target, each.value)}{lanes}"
+            yield f"{test}{_statement(each)}{lanes}"
+
+
+def _statement(store: Store) -> str:
+    if store.combiner:
+        return f"atomic_{store.combiner}({expr_text(store.target)}, {expr_text(store.value)})"
+    if isinstance(store.value, Invocation):
+        return str(store.value)
+    return store_text(store.target, store.value)

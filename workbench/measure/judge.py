@@ -88,7 +88,8 @@ class Judge:
     """Arrays for a kernel, and what its unscheduled loops make of them.
 
     `examples` are random arrays, which are tamed until the results mean something. `given` has the
-    user's array for a parameter, or None. Each reference is built by `build`.
+    user's array for a parameter, or None. Each reference is built by `build`. `rounds_as` is a
+    float whose rounding is allowed for, though the kernel does not compute in it.
     """
 
     def __init__(
@@ -97,6 +98,7 @@ class Judge:
         build: Callable[[Kernel], Run],
         examples: Sequence[Array],
         given: Sequence[Array | None] = (),
+        rounds_as: DType | None = None,
     ) -> None:
         self.kernel, self._build = kernel, build
         self._outputs = [n for n, param in enumerate(kernel.params) if param in kernel.outputs]
@@ -111,6 +113,8 @@ class Judge:
         self._examples = [self._given.get(n, array) for n, array in enumerate(examples)]
         nodes = [x for b in kernel.blocks for part in (b.value, b.condition) for x in walk(part)]
         computed = [x.dtype for x in nodes if isinstance(x, Call) and x.dtype.is_float]
+        computed += [rounds_as] if rounds_as else []
+        self._coarser: dict[DType, Judge] = {}
         self._working = max(computed, key=lambda dtype: dtype.tolerance, default=None)
         self._share = (self._working or f64).tolerance
         self._has_infinity = any(isinstance(x, Const) and math.isinf(x.value) for x in nodes)
@@ -119,6 +123,14 @@ class Judge:
         self._tamings = list(range(len(list(tamings(kernel)))))
         self._choose_inputs()
         self._allocate()
+
+    def coarsened(self, rounds_as: DType) -> Judge:
+        """A judge of the same inputs, for a schedule that was allowed to keep fewer digits."""
+        if rounds_as not in self._coarser:
+            given = [self._given.get(n) for n in range(len(self._examples))]
+            judge = Judge(self.kernel, self._build, self._examples, given, rounds_as)
+            self._coarser[rounds_as] = judge
+        return self._coarser[rounds_as]
 
     def __getstate__(self) -> dict[str, object]:
         return {

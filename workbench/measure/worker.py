@@ -19,8 +19,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar
 
+from workbench.analysis.intrinsics import declared, knowing
 from workbench.errors import Error, RunError
 
 T = TypeVar("T")
@@ -107,7 +109,7 @@ class Worker:
         if self.is_busy:
             self.kill()
         self.ensure_started()
-        self._unsent = memoryview(_framed(function))
+        self._unsent = memoryview(_framed(partial(knowing, declared(), function)))
         self._limit, self._patience = limit, patience
         self._deadline = time.monotonic() + limit + (0 if self.requests else START_SECONDS)
         self.is_busy = True

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from workbench.analysis.intrinsics import intrinsics_in
 from workbench.folders import cache_folder
 from workbench.ir.encoding import decoded, encoded, exact_key
 from workbench.ir.program import Kernel, as_kernel
@@ -55,7 +56,9 @@ def code_folder() -> Path:
 def key_of(purpose: str, kernel: Kernel, target: Target) -> str:
     cpu = target.processor
     machine = (cpu.triple, cpu.name, sorted(cpu.features), cpu.caches)
-    parts = (COMPILER_VERSION, purpose, exact_key(kernel), target, machine)
+    # A name in the kernel may stand for other code than it did.
+    used = [(exact_key(x.description), x.scopes, x.codes) for x in intrinsics_in(kernel) if x]
+    parts = (COMPILER_VERSION, purpose, exact_key(kernel), target, machine, used)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

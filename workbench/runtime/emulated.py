@@ -35,7 +35,7 @@ class EmulatedExecutable(Executable):
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self.program = lower_for_gpu(kernel, target.arch or DEFAULT_ARCH)
+        self.program = lower_for_gpu(kernel, target.arch or DEFAULT_ARCH, with_code=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EmulatedExecutable, (self.kernel, self.target), {"original": self.original}
@@ -44,14 +44,16 @@ class EmulatedExecutable(Executable):
         """The same launches, with the lengths that a call's sizes give them."""
         sizes = sizes_of_call(self.kernel, arrays)
         arch = self.target.arch or DEFAULT_ARCH
-        return lower_for_gpu(specialized(self.kernel, sizes), arch) if sizes else self.program
+        if not sizes:
+            return self.program
+        return lower_for_gpu(specialized(self.kernel, sizes), arch, with_code=False)
 
     def run(self, arrays: Sequence[Array]) -> None:
         with self.dense(arrays) as copies:
             emulate(self._program_for(arrays), copies)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
-        program = self.program
+        program = lower_for_gpu(self.kernel, self.target.arch or DEFAULT_ARCH)
         return {
             "cuda": lambda: emit_program(program),
             "lowered": lambda: program_text(program),

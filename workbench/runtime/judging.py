@@ -8,6 +8,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
+from workbench.analysis.intrinsics import intrinsics_in
 from workbench.errors import RunError
 from workbench.ir.program import Kernel
 from workbench.ir.sizes import sizes_in
@@ -49,6 +50,9 @@ def judge_of(
 
 
 def check(built: Executable, judge: Judge) -> None:
+    if built.target.is_gpu:
+        coarse = [each.rounds_as for each in intrinsics_in(built.kernel) if each and each.rounds_as]
+        judge = judge.coarsened(coarse[0]) if coarse else judge
     if fault := judge.mismatch(lambda arrays: built.run(built.checked(arrays))):
         raise WrongResultError(fault)
 

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.ir.sizes import sizes_in, specialized
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.schedule import Schedule
-from workbench.space.catalog import RejectedError, postprocess, space_for
+from workbench.space.catalog import RejectedError, postprocess, schedule_by_default
 from workbench.space.common_steps import working_kernel
 from workbench.space.opening import follow, sizes_for_each
+from workbench.space.sketch import Rule
 from workbench.target import Target, as_target
 
 
 def default_schedule(
-    program: object, target: Target | str = "cpu", sizes: Mapping[str, Any] | None = None
+    program: object,
+    target: Target | str = "cpu",
+    sizes: Mapping[str, Any] | None = None,
+    *,
+    rules: Sequence[Rule] = (),
 ) -> Schedule:
     """A fast schedule for a kernel or module, with no measuring.
 
     Given a `Schedule`, it goes on from a copy, and leaves alone the nests that are scheduled.
     `sizes` are typical values of open sizes. They guide it, and the result serves every size.
+    If one of `rules` has a sketch that works, the schedule is its default.
     """
     target = as_target(target)
     sch = program.copy() if isinstance(program, Schedule) else Schedule(program)
@@ -29,15 +35,17 @@ def default_schedule(
         if sch.func_working_on != name:
             sch.work_on(name)
         if sizes_in(sch.mod[name]):
-            _schedule_open(sch, target, typical)
+            _schedule_open(sch, target, typical, rules)
         else:
-            space_for(target).schedule_by_default(sch, target)
+            schedule_by_default(sch, target, rules)
     if chosen is not None and sch.func_working_on != chosen:
         sch.work_on(chosen)
     return sch
 
 
-def _schedule_open(sch: Schedule, target: Target, typical: Mapping[str, int]) -> None:
+def _schedule_open(
+    sch: Schedule, target: Target, typical: Mapping[str, int], rules: Sequence[Rule]
+) -> None:
     def accept(fixed: Schedule) -> None:
         with sch.transaction():
             follow(sch, fixed)
@@ -48,4 +56,4 @@ def _schedule_open(sch: Schedule, target: Target, typical: Mapping[str, int]) ->
 
     # At a size of 0 there would be no loops to go by.
     twin = specialized(working_kernel(sch), {name: n or 1 for name, n in typical.items()})
-    space_for(target).schedule_by_default(Schedule(twin, verify_steps=False), target, accept)
+    schedule_by_default(Schedule(twin, verify_steps=False), target, rules, accept)

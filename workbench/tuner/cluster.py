@@ -15,10 +15,12 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from workbench.analysis.intrinsics import Intrinsic, declared, knowing
 from workbench.errors import ArgumentError, RunError
 from workbench.ir.program import Kernel
 from workbench.target import Target, available_threads
@@ -278,10 +280,12 @@ class _Call:
     job: Job
     kernels: list[Kernel]
     number: float
+    intrinsics: tuple[Intrinsic, ...] = field(default_factory=declared)
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         job = self.job._replace(inputs=tuple(inputs))
-        return _serve(self.search, self.method, job, self.kernels, self.number)
+        serve = partial(_serve, self.search, self.method, job, self.kernels, self.number)
+        return knowing(self.intrinsics, serve)
 
 
 _LOST = Outcome(failure="run", message=f"it was lost with {MAX_LOSSES} Dask workers in a row")

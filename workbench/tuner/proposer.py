@@ -15,7 +15,14 @@ from workbench.ir.printer import structural_key
 from workbench.ir.program import Kernel
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.trace import Trace
-from workbench.space.catalog import postprocess, sketches, space_for
+from workbench.space.catalog import (
+    postprocess,
+    schedule_by_default,
+    sketches,
+    space_for,
+    stands_in,
+    with_built_in,
+)
 from workbench.space.common_steps import working_kernel
 from workbench.space.sketch import Sketch
 from workbench.target import Target
@@ -167,7 +174,9 @@ class Proposer:
         apply_trace(trace, sch)
         # A GPU cannot run a nest that is left unbound, but a CPU runs the user's loops as they are.
         if not trace or (finish and self._target.is_gpu):
-            space_for(self._target).schedule_by_default(sch, self._target)
+            # Tensor cores that the user has left out stay out of the default schedule too.
+            given = (self._options.rules or ()) if self._target.is_gpu else ()
+            schedule_by_default(sch, self._target, [x for x in given if stands_in(x, self._target)])
         return sch
 
     def _sketches(self, hand: Trace | None) -> list[Sketch]:
@@ -195,7 +204,7 @@ class Proposer:
 
     def _general(self, kernel: Kernel) -> list[Sketch]:
         found: list[Sketch] = []
-        for rule in (*(self._options.rules or ()), *space_for(self._target).RULES):
+        for rule in with_built_in(self._options.rules or (), self._target):
             try:
                 made = sketches(kernel, self._target, [rule])
                 for sketch in made:

@@ -174,9 +174,12 @@ class ExpressionPrinter:
         self.uses_half |= dtype is f16
         return STORAGE_TYPES[dtype]
 
+    def add_helper(self, name: str, definition: str) -> str:
+        self._helpers[name] = f"{self.dialect.qualifier} {definition}"
+        return name
+
     def _converted(self, function: str, text: str) -> str:
-        self._helpers[function] = f"{self.dialect.qualifier} {_CONVERSIONS[function]}"
-        return f"{function}({_bare(text)})"
+        return f"{self.add_helper(function, _CONVERSIONS[function])}({_bare(text)})"
 
     def as_stored(self, text: str, dtype: DType) -> str:
         """A value, as an element in memory."""
@@ -212,14 +215,13 @@ class ExpressionPrinter:
         """Make a helper of an intrinsic's code, and give its name."""
         name, body = f"wb_intrinsic_{intrinsic.name}", _INCLUDE.sub("", code.text).strip("\n")
         self.includes |= dict.fromkeys(f"{line}\n" for line in _INCLUDE.findall(code.text))
-        self._helpers[name] = f"{self.dialect.qualifier} void {name}({parameters}) {{\n{body}\n}}"
-        return name
+        self.uses_half |= any(param.dtype is f16 for param in intrinsic.description.params)
+        return self.add_helper(name, f"void {name}({parameters}) {{\n{body}\n}}")
 
     def assignment(self, target: Load, value: Expr) -> str:
         """The statement `target = value;`."""
         if isinstance(value, Invocation):
             name = self.define(value.intrinsic, value.code, tile_parameters(value.intrinsic))
-            self.uses_half |= any(each.dtype is f16 for each in value.operands)
             return f"{name}({', '.join(map(self.buffer, value.operands))});"
         place = self.element(target)
         if isinstance(value, Load):

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from workbench.analysis.intrinsics import Code, Intrinsic
 from workbench.backends.c.expressions import VALUE_TYPES, Dialect, ExpressionPrinter, counter_type
 from workbench.backends.c.names import Names, comment_text
-from workbench.backends.cuda import prelude, warpgroups
+from workbench.backends.cuda import fragments, prelude, warpgroups
+from workbench.backends.cuda.atomics import atomic_update
+from workbench.errors import BuildError
 from workbench.ir.dtypes import f32
 from workbench.ir.expr import TRUE, Buffer, Load
 from workbench.lower.gpu import nodes
 from workbench.lower.gpu.limits import STATIC_SHARED_BYTES
 from workbench.lower.gpu.nodes import PANEL, WARP, Launch, Program, is_fragment
-from workbench.lower.nodes import Store
+from workbench.lower.nodes import Invocation, Store
 
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 
@@ -52,6 +55,7 @@ def emit_program(program: Program) -> str:
     device_only = (prelude.HALF if emitter.printer.uses_half else "") + "".join(emitter.needs)
     parts = [
         f"// {comment_text(program.name)}, for {program.arch}\n"
+        f"{''.join(emitter.printer.includes)}"
         f"namespace {namespace_of(program)} {{\n",
         f"#ifdef __CUDACC__\n{device_only}#endif\n" if device_only else "",
         warpgroups.SWIZZLE if any(launch.swizzled for launch in program.launches) else "",
@@ -60,6 +64,21 @@ def emit_program(program: Program) -> str:
         "}\n",
     ]
     return "\n".join(filter(None, parts))
+
+
+def emit_trial(intrinsic: Intrinsic, code: Code) -> str:
+    """A source text that calls the code of an intrinsic for a warp, to see whether it compiles."""
+    printer, tiles = ExpressionPrinter(CudaDialect()), intrinsic.fragments
+    name = printer.define(intrinsic, code, fragments.fragment_parameters(intrinsic))
+    arguments = ", ".join(
+        f"(({fragments.tile_type(tiles[x.name])}*)p[{n}])[threadIdx.x]"
+        if x.name in tiles
+        else f"({printer.storage_type(x.dtype)}*)p[{n}], stride"
+        for n, x in enumerate(intrinsic.description.params)
+    )
+    types = dict.fromkeys(map(fragments.tile_definition, tiles.values()))
+    entry = f"__global__ void wb_trial(void** p, int stride) {{ {name}({arguments}); }}\n"
+    return "".join([*printer.includes, prelude.HALF, *types, printer.helpers(), entry])
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -98,10 +117,12 @@ class _Emitter:
         #: The definitions from `prelude` that the code uses, in order.
         self.needs: dict[str, None] = {}
         self.lanes = 0
+        self.tiles = nodes.TileSet()
 
     def function(self, name: str, launch: Launch) -> str:
         printer, geometry = self.printer, launch.geometry
         self.lanes = (1 << min(geometry.threads, WARP)) - 1
+        self.tiles = launch.tiles
         written, printer.swizzled = launch.written, launch.swizzled
         # With `__restrict__`, the compiler may keep a value across a barrier that others change.
         has_barrier = any(isinstance(leaf, nodes.Barrier) for leaf in nodes.leaves(launch.body))
@@ -142,8 +163,9 @@ class _Emitter:
             name, own = printer.buffer(buffer), printer.storage_type(buffer.dtype)
             size = max(buffer.size, 1)
             if is_fragment(buffer):
-                self.needs = {prelude.tile_definition(buffer): None} | self.needs
-                yield f"{prelude.tile_type(buffer)} {name}[{size}];"
+                tile = self.tiles.tile(buffer)
+                self.needs = {fragments.tile_definition(tile): None} | self.needs
+                yield f"{fragments.tile_type(tile)} {name}[{size}];"
             elif buffer.scope == "local":
                 yield f"{'__align__(16) ' if size > 1 else ''}{own} {name}[{size}];"
             elif is_dynamic:
@@ -188,6 +210,8 @@ class _Emitter:
                 return [f"{printer.element(target)} = {printer.as_stored(moved, source.dtype)};"]
             case Store():
                 test = printer.test(step.guards, step.condition)
+                if step.combiner:
+                    return _guarded(test, [atomic_update(printer, step)])
                 return _guarded(test, [printer.assignment(step.target, step.value)])
             case nodes.Copy():
                 return _guarded(printer.test(step.guards), [self._copy(step)])
@@ -205,28 +229,45 @@ class _Emitter:
         zero = f"{word}{{}}" if size > 4 else "0"
         return f"*({word}*)&{target} = {f'{present} ? {value} : {zero}' if present else value};"
 
+    def _own_instruction(self, step: nodes.TileStep, call: Invocation) -> str:
+        """A call of the user's code for a warp."""
+        printer, parameters = self.printer, fragments.fragment_parameters(call.intrinsic)
+        places = {x.buffer: printer.element(x) for x in (*nodes.reads(step), *nodes.writes(step))}
+        if isinstance(step, nodes.FragmentMove):
+            places[step.memory.buffer] = f"&{printer.element(step.memory)}, {step.stride}"
+        name = printer.define(call.intrinsic, call.code, parameters)
+        return f"{name}({', '.join(places[each] for each in call.operands)});"
+
     def _tile_instruction(self, step: nodes.TileStep) -> str:
-        element = self.printer.element
+        element, tiles = self.printer.element, self.tiles
+        if not isinstance(step, nodes.GroupMultiply) and step.call:
+            return self._own_instruction(step, step.call)
+        if tiles.modelled:
+            raise BuildError(
+                f"Cannot write {self.program.name} as CUDA: no tensor core does what "
+                f"{tiles.modelled} does. Give CUDA code to it and to the intrinsics that fill, "
+                'load and store its tiles, or use the target "emulator".'
+            )
         if isinstance(step, nodes.FragmentFill):
-            name, definition = "wb_fill_tile", prelude.fill_function(step.fragment.buffer)
+            name = "wb_fill_tile"
+            definition = fragments.fill_function(tiles.tile(step.fragment.buffer))
             args = [element(step.fragment), self.printer.value(step.value)]
         elif isinstance(step, nodes.FragmentMove):
-            name, definition = prelude.move_function(
-                step.fragment.buffer, step.memory.buffer.scope, step.is_store, step.is_column_major
+            tile, space = tiles.tile(step.fragment.buffer), step.memory.buffer.scope
+            name, definition = fragments.move_function(
+                tile, tiles, space, step.is_store, step.is_column_major
             )
             args = [element(step.fragment), f"&{element(step.memory)}", str(step.stride)]
         elif isinstance(step, nodes.GroupMultiply):
             self.needs[warpgroups.GROUPS] = None
-            name, definition = warpgroups.multiply_function(step.width)
+            name, definition = warpgroups.multiply_function(step.left.dtype, step.width)
             name += f"<{int(not step.right_is_column_major)}>"
             args = [*map(self.printer.tile, (step.total, step.left, step.right)), str(step.stride)]
         else:
-            tiles: tuple[Load, ...] = (step.total, step.left, step.right)
-            buffers: list[Buffer] = [tile.buffer for tile in tiles]
+            operands = step.total, step.left, step.right
+            total, left, right = (tiles.tile(each.buffer) for each in operands)
             by_column = step.left_is_column_major, step.right_is_column_major
-            name, definition = prelude.multiply_function(
-                buffers[0], buffers[1], buffers[2], by_column
-            )
-            args = list(map(element, tiles))
+            name, definition = fragments.multiply_function(total, left, right, tiles, by_column)
+            args = list(map(element, operands))
         self.needs[definition] = None
         return f"{name}({', '.join(args)});"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench.analysis.tensor_cores import TILE
 from workbench.backends.cuda.prelude import QUALIFIER
+from workbench.ir.dtypes import DType
 
 SWIZZLE = f"""\
 // Rows of 64 halves trade their 16-byte pieces, so that a column lies in all of the banks.
@@ -29,16 +30,16 @@ template <int pending> {QUALIFIER} void wb_await_products() {{
 """
 
 
-def multiply_function(width: int) -> tuple[str, str]:
+def multiply_function(operand: DType, width: int) -> tuple[str, str]:
     """The name and definition. A warp's totals have the layout of a row of ordinary fragments."""
-    name, tiles = f"wb_multiply_group_{width}", range(width // TILE)
+    name, tiles = f"wb_multiply_group_{operand}_{width}", range(width // TILE)
     count = 8 * len(tiles)
     totals = ', "\n    "'.join(", ".join(f"%{8 * t + n}" for n in range(8)) for t in tiles)
     outputs = ",\n      ".join(", ".join(f'"+f"(c[{t}].r[{n}])' for n in range(8)) for t in tiles)
     return name, (
         f"template <int b_is_row_major> {QUALIFIER} void {name}(\n"
         "    wb_tile_c_f32* c, const void* a, const void* b, int panel) {\n"
-        f'  asm volatile("wgmma.mma_async.sync.aligned.m64n{width}k16.f32.f16.f16 {{"\n'
+        f'  asm volatile("wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{operand}.{operand} {{"\n'
         f'    "{totals}}}, %{count}, %{count + 1}, 1, 1, 1, 0, %{count + 2};"\n'
         f"    : {outputs}\n"
         '    : "l"(wb_describe(a, 8)), "l"(wb_describe(b, b_is_row_major ? panel : 8)),\n'

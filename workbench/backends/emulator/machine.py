@@ -150,7 +150,11 @@ class _Batch:
             if step.condition != TRUE:
                 mask = both(mask, evaluator.decisive(step.condition, mask))
             value = evaluator.value(step.value, mask)
-            evaluator.write(step.buffer, evaluator.index(step.index, mask), value, mask)
+            offset = evaluator.index(step.index, mask)
+            if step.combiner:
+                evaluator.update(step.buffer, offset, step.combiner, value, mask)
+            else:
+                evaluator.write(step.buffer, offset, value, mask)
         elif isinstance(step, nodes.Copy):
             self._count("instruction", mask)
             self._copy(step, mask)

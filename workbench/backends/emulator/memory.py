@@ -56,24 +56,57 @@ class Memory:
             )
 
 
-class Watch:
-    """Who last wrote each element of a shared or global buffer in this launch, and who read it.
+def _mirrored(stamp: Array, threads: Threads) -> Array:
+    flipped = stamp + (threads.total - 1 - 2 * (stamp % threads.total))
+    return np.where(stamp == _NOBODY, _NOBODY, flipped)
 
-    Two accesses are ordered if one thread makes both, or one block with a barrier between. Of the
-    readers, the least and the greatest are enough to tell whether any is another than the writer.
+
+class _Sharers:
+    """Who has used each element in a way that others may at the same time.
+
+    The least and the greatest of them are enough to tell whether any is another than some thread.
+    """
+
+    def __init__(self, size: int, is_global: bool) -> None:
+        #: Stamps from the latest barrier interval in which the element was used. The second counts
+        #: threads backwards, so that a maximum finds both ends.
+        self.greatest = np.full(size, _NOBODY, np.int64)
+        self.least = np.full(size, _NOBODY, np.int64)
+        #: The same over the whole launch, for other blocks.
+        self.ever = np.full((2, size), _NOBODY, np.int64) if is_global else None
+
+    def note(self, threads: Threads, address: Array, stamp: Array) -> None:
+        np.maximum.at(self.greatest, address, stamp)
+        np.maximum.at(self.least, address, _mirrored(stamp, threads))
+        if self.ever is not None:
+            number = stamp % threads.total
+            np.maximum.at(self.ever[0], address, number)
+            np.maximum.at(self.ever[1], address, threads.total - 1 - number)
+
+    def stamps(self, threads: Threads, address: Array, stamp: Array) -> list[Array]:
+        """Those of the uses that might not be ordered before some accesses."""
+        found = [self.greatest[address], _mirrored(self.least[address], threads)]
+        if self.ever is not None:
+            own = stamp % threads.total // threads.width
+            for ever in (self.ever[0][address], _mirrored(self.ever[1][address], threads)):
+                found.append(np.where(ever // threads.width == own, _NOBODY, ever))
+        return found
+
+
+class Watch:
+    """Who last wrote each element of a shared or global buffer in this launch, and who used it.
+
+    Two accesses are ordered if one thread makes both, or one block with a barrier between. Reads
+    need no order among themselves, and neither do atomic updates.
     """
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         size = memory.data.size
         self.writer = np.full(size, _NOBODY, np.int64)
-        #: Stamps from the latest barrier interval in which the element was read. The second counts
-        #: threads backwards, so that a maximum finds both ends.
-        self.greatest = np.full(size, _NOBODY, np.int64)
-        self.least = np.full(size, _NOBODY, np.int64)
         self.is_global = memory.buffer.scope == "global"
-        #: The same over the whole launch, for other blocks.
-        self.ever = np.full((2, size if self.is_global else 0), _NOBODY, np.int64)
+        #: By their verb, for those that there have been.
+        self.sharers: dict[str, _Sharers] = {}
         self.in_flight = np.zeros(size, bool)
 
     def _race(
@@ -102,11 +135,6 @@ class Watch:
             n = int(clash.argmax())
             raise self._race(threads, int(address[n]), int(earlier[n]), int(stamp[n]), verbs)
 
-    @staticmethod
-    def _mirrored(stamp: Array, threads: Threads) -> Array:
-        flipped = stamp + (threads.total - 1 - 2 * (stamp % threads.total))
-        return np.where(stamp == _NOBODY, _NOBODY, flipped)
-
     def _check_arrived(self, threads: Threads, address: Array, stamp: Array, verb: str) -> None:
         if (flying := self.in_flight[address]).any():
             n = int(flying.argmax())
@@ -117,26 +145,27 @@ class Watch:
                 "race",
             )
 
+    def _check_earlier(self, threads: Threads, address: Array, stamp: Array, verb: str) -> None:
+        self._check_arrived(threads, address, stamp, verb)
+        self._check(threads, address, self.writer[address], stamp, f"writes {verb}")
+        for kind, sharers in self.sharers.items():
+            for earlier in sharers.stamps(threads, address, stamp) if kind != verb else ():
+                self._check(threads, address, earlier, stamp, f"{kind} {verb}")
+
+    def _share(self, threads: Threads, address: Array, stamp: Array, verb: str) -> None:
+        self._check_earlier(threads, address, stamp, verb)
+        if verb not in self.sharers:
+            self.sharers[verb] = _Sharers(self.writer.size, self.is_global)
+        self.sharers[verb].note(threads, address, stamp)
+
     def read(self, threads: Threads, address: Array, stamp: Array) -> None:
-        self._check_arrived(threads, address, stamp, "reads")
-        self._check(threads, address, self.writer[address], stamp, "writes reads")
-        np.maximum.at(self.greatest, address, stamp)
-        np.maximum.at(self.least, address, self._mirrored(stamp, threads))
-        if self.is_global:
-            number = stamp % threads.total
-            np.maximum.at(self.ever[0], address, number)
-            np.maximum.at(self.ever[1], address, threads.total - 1 - number)
+        self._share(threads, address, stamp, "reads")
+
+    def update(self, threads: Threads, address: Array, stamp: Array) -> None:
+        self._share(threads, address, stamp, "updates")
 
     def write(self, threads: Threads, address: Array, stamp: Array) -> None:
-        self._check_arrived(threads, address, stamp, "writes")
-        self._check(threads, address, self.writer[address], stamp, "writes writes")
-        readers = [self.greatest[address], self._mirrored(self.least[address], threads)]
-        if self.is_global:
-            own = stamp % threads.total // threads.width
-            for ever in (self.ever[0][address], self._mirrored(self.ever[1][address], threads)):
-                readers.append(np.where(ever // threads.width == own, _NOBODY, ever))
-        for reader in readers:
-            self._check(threads, address, reader, stamp, "reads writes")
+        self._check_earlier(threads, address, stamp, "writes")
         self.writer[address] = stamp
         self._check(threads, address, self.writer[address], stamp, "writes writes")
 

@@ -8,13 +8,20 @@ from workbench.analysis.tensor_cores import ACCUMULATOR, TILE
 from workbench.backends.emulator.counts import LaunchCounts
 from workbench.backends.emulator.memory import DEFINED, UNWRITTEN
 from workbench.backends.emulator.threads import Array, HazardError, Mask
-from workbench.backends.emulator.values import Evaluator
+from workbench.backends.emulator.values import Evaluator, both
+from workbench.ir.dtypes import f32, promote
 from workbench.ir.expr import Buffer, Load
 from workbench.lower.gpu import nodes
-from workbench.lower.gpu.fragments import ROW_ALIGNMENT
+from workbench.lower.gpu.fragments import row_piece
 from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP, Launch, is_fragment
 
 _PER_LANE = TILE * TILE // WARP
+
+
+def _as_tf32(values: Array) -> Array:
+    """Rounded to 11 significant bits, with ties away from zero."""
+    rounded = (values.view(np.uint32) + 0x1000) & 0xFFFFE000
+    return np.where(np.isnan(values), values, rounded.view(np.float32))
 
 
 class Tiles:
@@ -24,7 +31,9 @@ class Tiles:
         self.evaluator = evaluator
         self.threads = evaluator.threads
         self.warps = self.threads.count // WARP
-        shapes = {x: (self.warps, x.size, TILE, TILE) for x in launch.allocations if is_fragment(x)}
+        self.is_tf32 = launch.tiles.is_tf32
+        fragments = filter(is_fragment, launch.allocations)
+        shapes = {x: (self.warps, x.size, *launch.tiles.shape(x)) for x in fragments}
         self.data = {x: np.zeros(shape, x.dtype.numpy) for x, shape in shapes.items()}
         self.origin = {x: np.full(shape[:2], UNWRITTEN, np.int32) for x, shape in shapes.items()}
         #: What each batch of group products that is still running reads. The last is open.
@@ -95,8 +104,10 @@ class Tiles:
         else:
             self._note_product(warps, step.total, step.left, step.right)
             parts = [self._read(each, warps) for each in (step.total, step.left, step.right)]
-            wide = np.float32 if step.total.dtype.is_float else np.int32
-            total, left, right = (value.astype(wide) for value, _ in parts)
+            own = step.total.dtype
+            wide = promote(own, f32) if own.is_float else own
+            total, left, right = (value.astype(wide.numpy) for value, _ in parts)
+            left, right = (_as_tf32(left), _as_tf32(right)) if self.is_tf32 else (left, right)
             left = left.swapaxes(1, 2) if step.left_is_column_major else left
             right = right.swapaxes(1, 2) if step.right_is_column_major else right
             total += np.einsum("wik,wkj->wij", left, right)
@@ -134,22 +145,24 @@ class Tiles:
     def _move(self, step: nodes.FragmentMove, warps: Array, mask: Mask) -> None:
         """Lanes take 16 bytes each, going down the rows first, as the hardware's loads do."""
         evaluator, buffer = self.evaluator, step.memory.buffer
-        count = ROW_ALIGNMENT // buffer.dtype.bytes
-        pieces = TILE * TILE // count
+        rows, columns = step.shape
+        count = row_piece(columns, buffer.dtype)
+        pieces = rows * columns // count
         first = evaluator.index(step.memory.indices[0], mask)
-        tiles = np.zeros((self.warps, TILE, TILE), buffer.dtype.numpy)
+        tiles = np.zeros((self.warps, rows, columns), buffer.dtype.numpy)
         origins = np.zeros(self.warps, np.int32)
         if step.is_store:
             tiles[warps], origins[warps] = self._read(step.fragment, warps)
         warp, lane = np.divmod(self.threads.lane, WARP)
         for start in range(0, pieces, WARP):
             piece = (start + lane) % pieces
-            row, column = piece % TILE, piece // TILE * count
+            row, column = piece % rows, piece // rows * count
             offset = first + row * step.stride + column
-            place = warp, row, column + np.arange(count)[:, None]
+            place = warp, row, column + np.arange(count)[:, None] if count > 1 else column
             if step.is_store:
                 evaluator.undefined = origins[warp] if origins.any() else None
-                evaluator.write(buffer, offset, tiles[place], mask, count)
+                storing = mask if start + WARP <= pieces else both(mask, start + lane < pieces)
+                evaluator.write(buffer, offset, tiles[place], storing, count)
             else:
                 tiles[place] = evaluator.read(buffer, offset, mask, count)
                 if evaluator.undefined is not None:

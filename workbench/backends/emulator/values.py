@@ -23,6 +23,7 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
     "erf": lambda x: _ERF(x).astype(x.dtype),
     "sigmoid": lambda x: (1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype),
 }
+_COMBINERS: dict[str, Any] = {**STRICT, "and": np.logical_and, "or": np.logical_or}
 
 
 def both(mask: Mask, test: Any) -> Array:
@@ -175,6 +176,23 @@ class Evaluator:
             )
             origin = np.where(fresh, len(self.origins), origin)
         self.undefined = origin if self.undefined is None else np.maximum(self.undefined, origin)
+
+    def update(self, buffer: Buffer, offset: Any, op: str, value: Any, mask: Mask) -> None:
+        """Combine the statement's value with elements, atomically."""
+        memory, threads = self.memory[buffer], self.threads
+        address = self._locate(memory, offset, mask, "write", 1)
+        if memory.origin is None:
+            self._require_defined(mask)
+        elif (old := memory.origin.take(address)).any():
+            self._note_undefined(memory, address, old if mask is None else old * mask)
+        origin = DEFINED if self.undefined is None else self.undefined
+        where, stamp, value, origin = active(mask, address, threads.stamp, value, origin)
+        if memory.watch:
+            memory.watch.update(threads, where, stamp)
+        _COMBINERS[op].at(memory.data, where, value)
+        if memory.origin is not None:
+            np.maximum.at(memory.origin, where, origin)
+        self.undefined = None
 
     def write(self, buffer: Buffer, offset: Any, value: Any, mask: Mask, count: int = 1) -> Array:
         """Store the statement's value, and give the addresses."""

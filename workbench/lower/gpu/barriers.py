@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.analysis.tensor_cores import TILE
 from workbench.ir.expr import Buffer
 from workbench.ir.guards import NEVER, Guards
 from workbench.ir.index import Index, Var
@@ -30,6 +29,9 @@ from workbench.lower.gpu.nodes import (
     reads,
     writes,
 )
+from workbench.lower.nodes import Store
+
+_ROW = "#row"
 
 
 def touches(leaf: Leaf, watched: Collection[Buffer]) -> Iterator[ThreadAccess]:
@@ -38,12 +40,15 @@ def touches(leaf: Leaf, watched: Collection[Buffer]) -> Iterator[ThreadAccess]:
     if isinstance(leaf, Copy):
         spread = Index.of(Var("#lane", leaf.count))
     elif isinstance(leaf, FragmentMove):
-        spread = Index.of(Var("#row", TILE)) * leaf.stride + Index.of(Var("#column", TILE))
+        row, column = map(Var, (_ROW, "#column"), leaf.shape)
+        spread = Index.of(row) * leaf.stride + Index.of(column)
     guards = getattr(leaf, "guards", ())
+    is_update = isinstance(leaf, Store) and bool(leaf.combiner)
     for loads, is_write in ((reads(leaf), False), (writes(leaf), True)):
         for load in loads:
             if load.buffer in watched:
-                yield ThreadAccess(load.buffer, (load.indices[0] + spread,), guards, is_write)
+                place, is_atomic = (load.indices[0] + spread,), is_write and is_update
+                yield ThreadAccess(load.buffer, place, guards, is_write, is_atomic)
 
 
 class _Placed(NamedTuple):
@@ -71,7 +76,9 @@ class BarrierPlacer:
     def _meet(self, first: ThreadAccess, second: ThreadAccess, fixed: tuple[Var, ...]) -> bool:
         if first.buffer != second.buffer or not (first.writes or second.writes):
             return False
-        if first is second and Var("#row", TILE) in first.variables:
+        if first is second and first.is_atomic:
+            return False
+        if first is second and any(v.name == _ROW for v in first.variables):
             # A warp stores a tile as one, and the same lane always has the same element.
             return may_cross(first, second, fixed, self.threads - {self.lane})
         if first.buffer.scope == "shared" and first.writes != second.writes:

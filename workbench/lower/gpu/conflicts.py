@@ -22,6 +22,7 @@ class ThreadAccess(NamedTuple):
     indices: tuple[Index, ...]
     guards: Guards
     writes: bool
+    is_atomic: bool = False
 
     @property
     def variables(self) -> frozenset[Var]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from workbench.analysis.accesses import accesses
 from workbench.analysis.lifetimes import home
+from workbench.analysis.tensor_cores import LEFT, least_capability
 from workbench.ir.dtypes import DType
 from workbench.ir.expr import Buffer, Load, call
 from workbench.ir.guards import NEVER, tidy
@@ -34,11 +35,12 @@ from workbench.lower.gpu.nodes import (
 from workbench.lower.gpu.open_loops import grid_of, with_ends
 from workbench.lower.gpu.prefetching import prefetch, slot_size
 from workbench.lower.gpu.reductions import all_reduce, identity
-from workbench.lower.gpu.stages import LaunchNest, is_group_product, tile_depth, uses_fragments
+from workbench.lower.gpu.stages import LaunchNest, is_group_product, uses_fragments
 from workbench.lower.gpu.storage import LaunchStorage
 from workbench.lower.gpu.vectors import substituted, vectorize
 from workbench.lower.gpu.warpgroups import GroupNest, bracketed
-from workbench.lower.nodes import Store
+from workbench.lower.invocations import called, invocation_of, matched
+from workbench.lower.nodes import For, Instruction, Store, stores
 from workbench.lower.storage import Layout, layout_of
 
 #: Loops around no more statements than this are unrolled if they index registers.
@@ -69,7 +71,9 @@ class LaunchBuilder:
         layouts: dict[Buffer, Layout],
         shapes: dict[Buffer, tuple[int, ...]],
         flattener: Flattener,
+        with_code: bool,
     ) -> None:
+        self.with_code = with_code
         self.grid = grid_of(stage)
         fixed = stage.geometry._replace(grid=(1, 1, 1)) if self.grid else stage.geometry
         check_geometry(stage.subject, fixed, arch)
@@ -121,6 +125,7 @@ class LaunchBuilder:
             tuple(each for each in used if each.scope != "global"),
             with_ends(stage, body, self._loops),
             self.grid,
+            stage.tiles,
         )
         check_memory(stage.subject, launch, self.arch)
         return launch
@@ -130,6 +135,8 @@ class LaunchBuilder:
         grid = self.stage.geometry.block_variables
         for first in (touch for touch in found if touch.writes):
             for second in (touch for touch in found if touch.buffer == first.buffer):
+                if first is second and first.is_atomic:
+                    continue
                 if may_cross(first, second, self.stage.counters, grid):
                     self.stage.refuse(
                         f"one block writes elements of {first.buffer.name} that another block of "
@@ -146,27 +153,78 @@ class LaunchBuilder:
 
     def _statement(self, statement: Statement, outer: tuple[Loop, ...]) -> Sequence[Step]:
         loops, block = only_block(statement)
-        if block is not None and uses_fragments(block) and len(loops) <= tile_depth(block):
-            if self.stage.combining(self._originals[block.id]):
-                self.stage.refuse(f"warps cannot combine their fragments of {block.buffer.name}")
-            if is_group_product(block) and capability(self.arch) != 90:
-                self.stage.refuse(f"{block.name} multiplies from shared memory, which needs sm_90")
-            kind = GroupNest if is_group_product(block) else TileNest
-            return [kind(self.stage, block, [x.var for x in loops], self.layouts).step()]
+        if block is not None and uses_fragments(block) and len(loops) <= self.stage.depth(block):
+            return [self._for_warp(block, loops)]
+        if block is not None and loops and len(loops) == self.stage.depth(block):
+            if steps := self._called(loops[0], block):
+                return steps
         if isinstance(statement, Block):
-            if axes := self.stage.combining(self._originals[statement.id]):
-                return self._combined(statement, axes, outer)
-            return self._stores(statement)
+            original = self._originals[statement.id]
+            is_atomic = self.stage.is_atomic(original)
+            if is_atomic and is_private(self.layouts[statement.buffer].flat):
+                self.stage.refuse(f"several threads update {statement.buffer.name}, which is local")
+            if axes := self.stage.combining(original):
+                return self._combined(statement, axes, outer, is_atomic)
+            return self._atomic(statement) if is_atomic else self._stores(statement)
         self._loops.setdefault(statement.var, []).append(statement)
         if early := self._early_fills(statement):
             return self._prefetching(statement, early, outer)
         body = self._body(statement.body, (*outer, statement))
         is_vector = statement.kind is LoopKind.VECTORIZED and statement.extent < LONG
-        if is_vector and all(isinstance(x, Store) for x in body):
+        if is_vector and all(isinstance(x, Store) and not x.combiner for x in body):
             # The lanes are independent, so each statement can take all of them in turn.
             stores = [each for each in body if isinstance(each, Store)]
             return [x for each in stores for x in vectorize(statement.var, each, self.allocate)]
         return [Serial(statement.var, body, self._is_unrolled(statement, body))] if body else []
+
+    def _require_alone(self, block: Block) -> None:
+        original = self._originals[block.id]
+        if self.stage.combining(original) or self.stage.is_atomic(original):
+            what = "fragments" if uses_fragments(block) else "tensorized parts"
+            unit = "warps" if uses_fragments(block) else "threads"
+            self.stage.refuse(f"{unit} cannot combine their {what} of {block.buffer.name}")
+
+    def _for_warp(self, block: Block, loops: Sequence[Loop]) -> Step:
+        self._require_alone(block)
+        if is_group_product(block) and capability(self.arch) != 90:
+            self.stage.refuse(f"{block.name} multiplies from shared memory, which needs sm_90")
+        for buffer in () if self.stage.tiles.modelled else (block.buffer, *block.reads):
+            needed = least_capability(buffer.dtype)
+            if buffer.scope == LEFT and capability(self.arch) < needed:
+                self.stage.refuse(f"tensor cores take {buffer.dtype} only from sm_{needed} on")
+        kind = GroupNest if is_group_product(block) else TileNest
+        return kind(self.stage, block, [x.var for x in loops], self.layouts).step()
+
+    def _called(self, nest: Loop, block: Block) -> list[Step]:
+        """A tensorized nest of one thread as a call, if its intrinsic has code."""
+        intrinsic = self.stage.tensorized[block.id][0]
+        if not self.with_code or (code := intrinsic.code_for("cuda")) is None:
+            return []
+        self._require_alone(block)
+        invocation = invocation_of(intrinsic, code, "local")
+        self.shapes.update({each: each.shape for each in invocation.operands})
+        match, (plain,) = (
+            matched(self.stage.kernel, nest, intrinsic.name),
+            self.flattener.loop(nest),
+        )
+        assert isinstance(plain, For)
+        return self._steps(called(plain, match, invocation, self.flattener))
+
+    def _steps(self, body: Iterable[Instruction]) -> list[Step]:
+        steps: list[Step] = []
+        for each in body:
+            if isinstance(each, For) and each.kind is LoopKind.VECTORIZED:
+                steps += vectorize(each.var, stores(each.body)[0], self.allocate)
+            elif isinstance(each, For):
+                steps.append(Serial(each.var, tuple(self._steps(each.body)), True))
+            elif isinstance(each, Store):
+                steps.append(each)
+        return steps
+
+    def _atomic(self, block: Block) -> list[Store]:
+        assert block.accumulation is not None
+        op, operand = block.accumulation
+        return [x._replace(combiner=op) for x in self._stores(replace(block, value=operand))]
 
     def _stores(self, block: Block) -> list[Store]:
         found = self.flattener.block(block)
@@ -182,7 +240,9 @@ class LaunchBuilder:
             for load in (*reads(leaf), *writes(leaf))
         )
 
-    def _combined(self, block: Block, axes: list[Var], outer: tuple[Loop, ...]) -> list[Store]:
+    def _combined(
+        self, block: Block, axes: list[Var], outer: tuple[Loop, ...], is_atomic: bool
+    ) -> list[Store]:
         """Have each thread reduce into a register, and combine those after the reduction loops."""
         assert block.accumulation is not None
         op, operand = block.accumulation
@@ -210,6 +270,8 @@ class LaunchBuilder:
             places.append((update.index, Index.of(update.buffer.size)))
         guards += [g for index, size in places for g in (index, size - 1 - index)]
         final = [Store(update.buffer, update.index, call(op, update.target, part), tidy(guards))]
+        if is_atomic:
+            final = [final[0]._replace(value=part, combiner=op)]
         if init:
             first = substituted(init[0], {v: Index.of(v.start) for v in inner})
             is_same = first.guards == final[0].guards

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
+from workbench.analysis.tensor_cores import TILE, USUAL_SIZE
 from workbench.analysis.threads import BLOCK_AXES, THREAD_AXES
 from workbench.ir.expr import TRUE, Buffer, Expr, Load, loads
 from workbench.ir.guards import Guards
 from workbench.ir.index import ZERO, Index, Size, Var, combined
-from workbench.lower.nodes import Check, Gate, Store
+from workbench.lower.nodes import Check, Gate, Invocation, Store
 
 WARP = 32
 #: The warps that take a `GroupMultiply` together, and the columns in a panel of its operands.
@@ -84,12 +86,32 @@ class Shuffle(NamedTuple):
     distance: int
 
 
+class TileSet(NamedTuple):
+    """The tiles that the warps of one launch hold."""
+
+    #: The rows, columns and depth of a product.
+    size: tuple[int, int, int] = USUAL_SIZE
+    #: By the name of a fragment buffer, the shape of its tiles if that is not the usual one.
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    is_tf32: bool = False
+    #: The name of a user's intrinsic that multiplies them as no tensor core does, if one does.
+    modelled: str = ""
+
+    def shape(self, fragment: Buffer) -> tuple[int, ...]:
+        return dict(self.shapes).get(fragment.name, (TILE, TILE))
+
+    def tile(self, fragment: Buffer) -> Buffer:
+        return replace(fragment, shape=self.shape(fragment))
+
+
 class FragmentFill(NamedTuple):
     """An element of a fragment buffer is a whole tile, which a warp holds together."""
 
     fragment: Load
     value: Expr
     guards: Guards = ()
+    #: The user's own code for the instruction, if there is any. So too in the two below.
+    call: Invocation | None = None
 
 
 class FragmentMove(NamedTuple):
@@ -101,6 +123,8 @@ class FragmentMove(NamedTuple):
     is_store: bool
     is_column_major: bool = False
     guards: Guards = ()
+    shape: tuple[int, ...] = (TILE, TILE)
+    call: Invocation | None = None
 
 
 class FragmentMultiply(NamedTuple):
@@ -112,6 +136,7 @@ class FragmentMultiply(NamedTuple):
     left_is_column_major: bool = False
     right_is_column_major: bool = False
     guards: Guards = ()
+    call: Invocation | None = None
 
 
 class GroupMultiply(NamedTuple):
@@ -185,6 +210,7 @@ class Launch(NamedTuple):
     body: Body
     #: If open sizes decide the grid, its lengths. It then runs as one row of all those blocks.
     open_grid: tuple[Index, ...] = ()
+    tiles: TileSet = TileSet()
 
     @property
     def grid(self) -> tuple[Index, ...]:

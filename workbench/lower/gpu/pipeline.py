@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from workbench.analysis.intrinsics import intrinsics_in
 from workbench.analysis.threads import BLOCK_AXES, is_hardware
 from workbench.errors import BuildError
 from workbench.ir.index import LONG, Index, Var
@@ -43,9 +44,17 @@ def _unbound(kernel: Kernel, nest: Statement) -> BuildError:
     )
 
 
+def lower_for_gpu(kernel: Kernel, arch: str, with_code: bool = True) -> Program:
+    """Raises `BuildError` if a GPU cannot do what the loops say, or `LimitError`.
+
+    Without `with_code`, a thread runs the plain loops of its intrinsics, as the emulator needs.
+    """
+    used = intrinsics_in(kernel)
+    return _lowered(kernel, arch, with_code and any(x and x.codes for x in used), used)
+
+
 @lru_cache(maxsize=32)
-def lower_for_gpu(kernel: Kernel, arch: str) -> Program:
-    """Raises `BuildError` if a GPU cannot do what the loops say, or `LimitError`."""
+def _lowered(kernel: Kernel, arch: str, with_code: bool, _intrinsics: object) -> Program:
     require_valid(kernel)
     for nest in kernel.body:
         if not is_bound(nest):
@@ -74,7 +83,7 @@ def lower_for_gpu(kernel: Kernel, arch: str) -> Program:
                 yield Repeat(each.var, stop, tuple(lowered(each.body, (*counters, each.var))))
                 continue
             stage = LaunchNest(kernel, each, counters)
-            yield LaunchBuilder(stage, arch, layouts, shapes, flattener).build()
+            yield LaunchBuilder(stage, arch, layouts, shapes, flattener, with_code).build()
 
     steps = tuple(lowered(kernel.body, ()))
     params = tuple(layouts[param].flat for param in kernel.params)

@@ -12,15 +12,19 @@ loops, since their iterations are independent once each has its own temporaries:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
 from workbench.analysis.exits import data_loops
+from workbench.analysis.intrinsics import INTRINSICS, Intrinsic, Match, tensorized_as
+from workbench.analysis.tensor_cores import TYPE_PAIRS, USUAL_SIZE
 from workbench.analysis.threads import (
     BLOCK_AXES,
     THREAD_AXES,
     combining_loops,
+    is_atomic,
     is_hardware,
     is_virtual,
     varying_blocks,
@@ -31,7 +35,8 @@ from workbench.ir.index import Index, Var
 from workbench.ir.plain import only_block
 from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, blocks_in, statements
 from workbench.ir.tree import site_of
-from workbench.lower.gpu.nodes import WARP, Geometry, is_fragment
+from workbench.lower.gpu.nodes import WARP, Geometry, TileSet, is_fragment
+from workbench.lower.invocations import matched
 
 MAX_UNROLLED_VIRTUAL = 16
 
@@ -44,11 +49,6 @@ def is_group_product(block: Block) -> bool:
     """Whether a block adds to fragments straight from shared memory."""
     scopes = {each.scope.removesuffix(".dyn") for each in block.reads if each != block.buffer}
     return is_fragment(block.buffer) and block.accumulation is not None and scopes == {"shared"}
-
-
-def tile_depth(block: Block) -> int:
-    """How many loops around a block make one tensor-core instruction."""
-    return (3 if block.accumulation else 2) if uses_fragments(block) else 0
 
 
 class LaunchNest:
@@ -77,11 +77,50 @@ class LaunchNest:
             *(tuple(map(sizes.__getitem__, x)) for x in (BLOCK_AXES, THREAD_AXES))
         )
         self.axes = self.geometry.variables
+        #: By the id of each tensorized block, its intrinsic and how it matches that.
+        self.tensorized: dict[int, tuple[Intrinsic, Match]] = {}
+        for loop in loops:
+            if name := tensorized_as(loop):
+                match = matched(kernel, loop, name)
+                self.tensorized[match.block.id] = INTRINSICS[name], match
+        self.tiles = self._tile_set()
         self._varying = {
             loop.id: varying_blocks(kernel, loop)
             for loop in loops
             if loop.extent > 1 and (loop.thread in THREAD_AXES or is_virtual(loop))
         }
+
+    def _tile_set(self) -> TileSet:
+        """Tiles are as the intrinsic that multiplies them has them."""
+        kinds, shapes = set(), {}
+        for intrinsic, match in self.tensorized.values():
+            block, tiles = match.block, match.operands.values()
+            if (
+                not all(is_fragment(x.buffer) and len(x.axes) == 2 for x in tiles)
+                or len(tiles) != 3
+            ):
+                continue
+            for param in intrinsic.description.params:
+                tile = match.operands[param.name]
+                shapes[tile.buffer.name] = param.shape[:: 1 if tile.axes[0] < tile.axes[1] else -1]
+            m, n = shapes[block.buffer.name]
+            size = m, n, math.prod(loop.extent for loop in match.loops) // (m * n)
+            pairs = {(x.dtype, block.buffer.dtype) for x in block.reads if x != block.buffer}
+            is_real = intrinsic.is_built_in or (size == USUAL_SIZE and pairs <= set(TYPE_PAIRS))
+            kinds.add((size, bool(intrinsic.rounds_as), "" if is_real else intrinsic.name))
+        if len(kinds) > 1:
+            self.refuse(f"the launch that computes {self.name} multiplies two kinds of tiles")
+        size, is_tf32, modelled = kinds.pop() if kinds else (USUAL_SIZE, False, "")
+        return TileSet(size, tuple(shapes.items()), is_tf32, modelled)
+
+    def depth(self, block: Block) -> int:
+        """How many loops around a block make one instruction."""
+        if uses_fragments(block):
+            return 3 if block.accumulation else 2
+        return len(self.tensorized[block.id][1].loops) if block.id in self.tensorized else 0
+
+    def is_atomic(self, block: Block) -> bool:
+        return is_atomic(self.kernel, site_of(self.kernel, block))
 
     @property
     def subject(self) -> str:
@@ -160,7 +199,7 @@ class LaunchNest:
     ) -> Statement:
         kept = [loop for loop in loops if loop.extent > 1 and not loop.thread]
         # Virtual threads take turns as far in as they can without parting a vector or a tile.
-        cut = max(len(kept) - tile_depth(block), 0)
+        cut = max(len(kept) - self.depth(block), 0)
         while cut and kept[cut - 1].kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED):
             cut -= 1
         # One that stands further in stays there: its iterations may need the loops around it.

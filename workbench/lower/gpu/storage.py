@@ -41,9 +41,11 @@ class Copies(Layout):
 class TileLayout(Copies):
     """Its last two axes count tiles. Addresses are those of a tile's first element."""
 
+    tile: tuple[int, ...]
+
     def address(self, indices: Sequence[Index]) -> Index:
         offsets = [index - start for index, start in zip(indices, self.starts, strict=True)]
-        offsets[-2:] = [offset // TILE for offset in offsets[-2:]]
+        offsets[-2:] = [x // size for x, size in zip(offsets[-2:], self.tile, strict=True)]
         return Index.sum(zip(offsets, self.strides, strict=True)) + self.offset
 
 
@@ -165,7 +167,8 @@ class LaunchStorage:
         if is_fragment(buffer):
             if len(box) < 2:
                 self.stage.refuse(f"the fragment {buffer.name} must have at least two axes")
-            box[-2:] = [Span(span.start, -(-span.extent // TILE)) for span in box[-2:]]
+            spans = zip(box[-2:], self.stage.tiles.shape(buffer), strict=True)
+            box[-2:] = [Span(span.start, -(-span.extent // size)) for span, size in spans]
             kind = TileLayout
         plain = layout_of(replace(buffer, alignments=()) if is_fragment(buffer) else buffer, box)
         sizes = (plain.flat.size, *(max(each, 1) for each in plain.strides))
@@ -191,6 +194,8 @@ class LaunchStorage:
             Buffer(buffer.name, (size,), buffer.dtype, scope), plain.starts, plain.strides
         )
         layout.offset, layout.shape = offset, shape
+        if isinstance(layout, TileLayout):
+            layout.tile = self.stage.tiles.shape(buffer)
         return layout
 
     def _whole(self, buffer: Buffer, home: Sequence[Loop]) -> Copies:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.analysis.tensor_cores import ACCUMULATOR, GROUP_WIDTHS, TILE
-from workbench.ir.dtypes import f16, f32
+from workbench.ir.dtypes import f32
 from workbench.ir.expr import TRUE, Call, Load
 from workbench.ir.index import ZERO, Index
 from workbench.lower.gpu.fragments import TileNest, uncast
@@ -44,9 +44,10 @@ class GroupNest(TileNest):
         assert block.accumulation is not None
         op, product = block.accumulation
         factors = product.args if isinstance(product, Call) and product.op == "mul" else ()
-        operands = [x for x in map(uncast, factors) if isinstance(x, Load) and x.dtype is f16]
-        if (op, len(operands), product.dtype, block.buffer.scope) != ("add", 2, f32, ACCUMULATOR):
-            self.refuse("from shared memory, only a product of two f16 tiles adds to f32 totals")
+        operands = [x for x in map(uncast, factors) if isinstance(x, Load) and x.dtype.is_half]
+        kind = op, len(operands), product.dtype, block.buffer.scope
+        if kind != ("add", 2, f32, ACCUMULATOR) or operands[0].dtype is not operands[1].dtype:
+            self.refuse("from shared memory, only a product of two f16 or bf16 tiles adds to f32")
         total, row, column = self.fragment(block.target)
         others = [v for v in self.loops if v not in (row, column)]
         if [v.extent for v in (row, *others)] != [TILE, TILE] or column.extent not in GROUP_WIDTHS:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workbench.analysis.dependences import Conflict, carried_conflict
+from workbench.analysis.dependences import Conflict
 from workbench.analysis.lifetimes import scratch_buffers
 from workbench.analysis.recurrences import reduces
+from workbench.analysis.threads import concurrent_conflict
 from workbench.analysis.verify import verify
 from workbench.ir.program import Kernel, Loop, LoopKind, statements
 from workbench.ir.tree import site_of, splice
@@ -38,8 +39,7 @@ def _remedy(kernel: Kernel, loop: Loop, conflict: Conflict) -> str:
 
 def _concurrent(kernel: Kernel, loop: Loop, kind: LoopKind, verb: str, thread: str = "") -> Rewrite:
     changed = _with_kind(kernel, loop, kind, thread)
-    combines = thread.startswith("threadIdx")
-    conflict = carried_conflict(changed, site_of(changed, loop).node, allow_reduction=combines)
+    conflict = concurrent_conflict(changed, site_of(changed, loop).node)
     if conflict is None:
         return Rewrite(changed)
 
@@ -118,7 +118,9 @@ def serial(kernel: Kernel, *loops: Loop) -> Rewrite:
 def bind(kernel: Kernel, loop: Loop, thread_axis: str) -> Rewrite:
     """Run the iterations of a loop on a GPU's blocks, threads or virtual threads.
 
-    Legal where `parallel` is. A reduction loop can also be bound to a `threadIdx` axis.
+    Legal where `parallel` is. A reduction loop can also be bound to a `threadIdx` axis. And
+    blocks and threads may update one element, as in a histogram, if the block that does so has no
+    init: its updates become atomic.
     """
     if thread_axis not in THREAD_AXES:
         raise ScheduleError(f"{thread_axis!r} is not a GPU axis", loop, alternatives=THREAD_AXES)

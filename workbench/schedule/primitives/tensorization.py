@@ -55,9 +55,10 @@ def blockize(kernel: Kernel, target: Region, preserve_unit_iters: bool = True) -
     return Rewrite(splice(kernel, target, [unit]), unit)
 
 
-def _fitting(loop: Loop) -> list[str]:
+def fitting_intrinsics(loop: Loop) -> list[str]:
+    """The names of those that do what a nest does, the user's own first."""
     names = []
-    for name in INTRINSICS:
+    for name in sorted(INTRINSICS, key=lambda name: INTRINSICS[name].is_built_in):
         with suppress(MismatchError):
             match_intrinsic(loop, name)
             names.append(name)
@@ -65,7 +66,7 @@ def _fitting(loop: Loop) -> list[str]:
 
 
 def _suggest_intrinsic(_: Kernel, place: Statement) -> dict[str, Any]:
-    if names := _fitting(place) if isinstance(place, Loop) else []:
+    if names := fitting_intrinsics(place) if isinstance(place, Loop) else []:
         return {"tensor_intrin": names[0]}
     raise ScheduleError(f"no intrinsic does what the nest from {place.name} down does", place)
 
@@ -82,17 +83,22 @@ def tensorize(
     """
     if tensor_intrin not in INTRINSICS:
         reason = f"there is no intrinsic called {tensor_intrin!r}"
-        raise ScheduleError(reason, alternatives=list(INTRINSICS), alternatives_are="There are")
+        known = sorted(INTRINSICS, key=lambda name: INTRINSICS[name].is_built_in)
+        hint = "wb.intrinsic declares one of your own. A trace or a database holds only its name."
+        raise ScheduleError(reason, alternatives=known, alternatives_are="There are", hint=hint)
     loop = block_or_loop
     if isinstance(loop, Block):
         own = private_loops(kernel, loop)
         if not own:
             raise ScheduleError(f"{loop.name} has no loops of its own", loop)
-        loop = next((each for each in own if tensor_intrin in _fitting(each)), own[-1])
+        loop = next((each for each in own if tensor_intrin in fitting_intrinsics(each)), own[-1])
     try:
         match_intrinsic(loop, tensor_intrin)
     except MismatchError as error:
         raise ScheduleError(
-            str(error), loop, alternatives=_fitting(loop), alternatives_are="This nest matches"
+            str(error),
+            loop,
+            alternatives=fitting_intrinsics(loop),
+            alternatives_are="This nest matches",
         ) from None
     return Rewrite(with_annotation(kernel, loop, TENSORIZE, tensor_intrin))

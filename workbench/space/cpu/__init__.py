@@ -12,6 +12,7 @@ from workbench.ir.program import Kernel
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.schedule import Schedule
 from workbench.space.common_steps import attempt, working_kernel
+from workbench.space.cpu.intrinsics import IntrinsicRule
 from workbench.space.cpu.rules import cautious_sketch, nest_sketches
 from workbench.space.cpu.shared_tile import shared_tiles
 from workbench.space.prepare import prepare
@@ -34,7 +35,7 @@ def all_sketches(kernel: Kernel, target: Target) -> list[Sketch]:
     return sorted(found, key=lambda sketch: sketch.cost(sketch.default()))
 
 
-RULES: list[Rule] = [all_sketches]
+RULES: list[Rule] = [all_sketches, IntrinsicRule()]
 POSTPROCESSORS: dict[str, Postprocessor] = {}
 
 

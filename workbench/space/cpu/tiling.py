@@ -71,7 +71,9 @@ class RegisterTiles(BlockSketch):
         steps = nest.reductions[-1].extent // roles.group
         # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
         unrolls = () if roles.window else (2, 4) if nest.output.buffer.dtype.is_float else (2,)
-        packs = ("no",) if roles.panel_axis is None or roles.is_grouped else ("no", "block", "whole")
+        packs = (
+            ("no",) if roles.panel_axis is None or roles.is_grouped else ("no", "block", "whole")
+        )
         shared, is_wide = roles.shared, roles.widens(roles.shared)
         # A dense operand of the right type is as fast where it lies.
         is_strided = shared is not None and shared.strides[nest.reductions[-1]] not in (0, 1)

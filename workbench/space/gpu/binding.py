@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from workbench.analysis.dependences import carried_conflict
 from workbench.analysis.work import points
 from workbench.ir.plain import only_block
-from workbench.ir.program import Kernel, Loop, LoopKind, Statement, blocks_in
+from workbench.ir.program import Block, Kernel, Loop, LoopKind, Statement, blocks_in
 from workbench.ir.tree import site_of
 from workbench.lower.gpu.pipeline import is_bound
 from workbench.lower.gpu.vectors import MAX_BYTES
@@ -23,6 +23,8 @@ from workbench.target import Target
 THREADS = 256
 #: Under a sequential loop, this much parallel work is worth a launch for each iteration.
 MIN_LAUNCHED_POINTS = 4096
+#: A scatter whose independent loops are this long is left to those alone.
+MIN_THREADS_WITHOUT_ATOMICS = 1 << 15
 
 
 def plain_band(statement: Statement) -> list[Loop]:
@@ -32,9 +34,21 @@ def plain_band(statement: Statement) -> list[Loop]:
     return loops[: next(marked, len(loops))]
 
 
+def _scatters(block: Block) -> bool:
+    """Whether a block updates elements that data chooses, as a histogram does."""
+    is_update = block.accumulation is not None and block.init is None
+    return is_update and not all(index.is_affine for index in block.indices)
+
+
 def parallel_loops(kernel: Kernel, statement: Statement) -> list[Loop]:
+    """The outer loops to give to threads. For a scatter, that includes those that need atomics."""
     band = plain_band(statement)
-    return [loop for loop in band if loop.extent > 1 and not carried_conflict(kernel, loop)]
+    loops = [loop for loop in band if loop.extent > 1]
+    free = [loop for loop in loops if not carried_conflict(kernel, loop)]
+    is_enough = math.prod(loop.extent for loop in free) >= MIN_THREADS_WITHOUT_ATOMICS
+    if is_enough or not any(map(_scatters, blocks_in([statement]))):
+        return free
+    return [loop for loop in loops if not carried_conflict(kernel, loop, allow_updates=True)]
 
 
 def handles(sch: Schedule, loops: Sequence[Loop]) -> list[Handle]:
@@ -149,6 +163,7 @@ class AutoBind(NestSketch):
         buffers = {buffer for block in blocks for buffer in (block.buffer, *block.reads)}
         self.moved = sum(min(x.size, self.work) * x.dtype.bytes for x in buffers)
         is_map = len(blocks) == 1 and self.parallel == self.work and bool(loops)
+        is_map = is_map and not _scatters(blocks[0])
         widest = MAX_BYTES // blocks[0].buffer.dtype.bytes if is_map else 1
         lanes = tuple(
             n for n in (1, 2, 4, 8) if n == 1 or (n <= widest and loops[-1].extent % n == 0)

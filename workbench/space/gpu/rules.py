@@ -17,9 +17,10 @@ from workbench.schedule.schedule import Schedule
 from workbench.space.common_steps import attempt, fused, working_kernel
 from workbench.space.composition import AllOf, NestSketch, combinations
 from workbench.space.gpu.binding import AutoBind, bind_rest, unbound_nests
+from workbench.space.gpu.groups import ALL_GROUPS, IntrinsicGroup
 from workbench.space.gpu.matrices import as_product
 from workbench.space.gpu.rows import rows_from
-from workbench.space.gpu.tensor_cores import ALL_GROUPS, IntrinsicGroup, TensorCores
+from workbench.space.gpu.tensor_cores import TensorCores
 from workbench.space.gpu.tiling import ThreadTiles
 from workbench.space.gpu.warpgroups import WarpGroups, suits_warp_groups
 from workbench.space.prepare import is_unscheduled, prepare
@@ -101,16 +102,19 @@ def _sketches(
 
 
 class TensorCoreRule:
-    """The GPU design rule, for a list of intrinsic groups from `wmma_group`.
+    """The GPU design rule, for a list of intrinsic groups from `wmma_group` or `intrinsic_group`.
 
     A product gets a sketch for every group that matches it, so one list serves kernels of
     different types. What matches none gets ordinary tiling, cross-thread reduction or auto-bind.
+    Given to a search, it takes the place of the built-in rule, so no other groups are tried.
     """
 
     def __init__(self, groups: Sequence[IntrinsicGroup] = ALL_GROUPS) -> None:
         self.groups = tuple(groups)
         if not all(isinstance(group, IntrinsicGroup) for group in self.groups):
-            raise ArgumentError("TensorCoreRule takes a list of groups made by wb.wmma_group.")
+            raise ArgumentError(
+                "TensorCoreRule takes a list of groups made by wb.wmma_group or wb.intrinsic_group."
+            )
 
     def __call__(self, kernel: Kernel, target: Target) -> Sequence[Sketch]:
         if not target.is_gpu:

@@ -1,17 +1,12 @@
-"""ThreadTiles a product for tensor cores, with any group of intrinsics that matches its types."""
+"""Tiling a product for tensor cores, with any group of intrinsics that matches its types."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
 from workbench.analysis import tensor_cores as wmma
-from workbench.analysis.tensor_cores import TILE, TYPE_PAIRS
-from workbench.errors import ArgumentError
-from workbench.ir.dtypes import DType, find_dtype
-from workbench.ir.expr import call, cast, const, loads
-from workbench.lower.gpu.limits import capability
+from workbench.analysis.tensor_cores import TILE
 from workbench.lower.gpu.nodes import WARP
 from workbench.lower.gpu.vectors import MAX_BYTES
 from workbench.schedule.handles import Handle
@@ -19,94 +14,23 @@ from workbench.schedule.schedule import Schedule
 from workbench.space.common_steps import block_of
 from workbench.space.composition import NestSketch
 from workbench.space.gpu.binding import bind_all
+from workbench.space.gpu.groups import IntrinsicGroup
 from workbench.space.gpu.launch_cost import launch_cycles, memory_cycles
 from workbench.space.gpu.matrices import MatrixProduct, bind_grid, fetch, last_loops, stage
 from workbench.space.gpu.tiling import is_wasteful
 from workbench.space.sketch import Decisions, numbers, up_to
 from workbench.target import Target
 
-#: Below this size along some axis, a tile would be nearly all padding.
-MIN_EXTENT = 4
 #: Elements added to each row of a warp's staging tile, against bank conflicts.
 STAGING_SKEW = 8
-#: The shared memory that one such tile of 4-byte sums takes.
-STAGING_BYTES = TILE * (TILE + STAGING_SKEW) * 4
 
 
-class IntrinsicGroup(NamedTuple):
-    """The five intrinsics of one kind of tensor-core product, and what they are for."""
-
-    init: str
-    load_a: str
-    load_b: str
-    compute: str
-    store: str
-    in_dtype: DType
-    out_dtype: DType
-    trans_b: bool
-    store_scope: str
-
-    def __str__(self) -> str:
-        layout = "transposed" if self.trans_b else "plain"
-        return f"{self.in_dtype} to {self.out_dtype}, B {layout}, {self.store_scope} store"
-
-    def matches(self, product: MatrixProduct, arch: str) -> bool:
-        """Whether it computes the product. Staging can give B either layout."""
-        block = product.block
-        assert block.accumulation is not None
-        op, term = block.accumulation
-        first, second = dict.fromkeys(loads(term))
-        return (
-            (op, block.init) == ("add", const(0, self.out_dtype))
-            and first.dtype is second.dtype is self.in_dtype
-            and term == call("mul", cast(first, self.out_dtype), cast(second, self.out_dtype))
-            and min(map(product.size, "mnk")) >= MIN_EXTENT
-            and capability(arch) >= 75
-        )
-
-
-def wmma_group(
-    in_dtype: Any, out_dtype: Any, trans_b: bool = False, store_scope: str = "shared"
-) -> IntrinsicGroup:
-    """The intrinsics that multiply tiles of `in_dtype` into totals of `out_dtype`.
-
-    The pairs are f16 and f16, f16 and f32, and i8 and i32. With `trans_b`, tiles of B have their
-    reduction axis last. Totals are stored to "shared" memory, where an epilogue can work on them,
-    or straight to "global" memory.
-    """
-    operand, total = find_dtype(in_dtype), find_dtype(out_dtype)
-    if operand is None or total is None or (operand, total) not in TYPE_PAIRS:
-        pairs = ", ".join(f"{first} to {second}" for first, second in TYPE_PAIRS)
-        raise ArgumentError(
-            f"Tensor cores cannot multiply {in_dtype} to {out_dtype}. They do: {pairs}."
-        )
-    if store_scope not in ("shared", "shared.dyn", "global"):
-        raise ArgumentError(f'store_scope must be "shared" or "global", not {store_scope!r}.')
-    trans_b = bool(trans_b)
-    return IntrinsicGroup(
-        wmma.fill_name(total),
-        wmma.load_name(operand, "a", False, "shared"),
-        wmma.load_name(operand, "b", trans_b, "shared"),
-        wmma.multiply_name(operand, total, trans_b),
-        wmma.store_name(total, store_scope),
-        operand,
-        total,
-        trans_b,
-        store_scope,
-    )
-
-
-ALL_GROUPS = tuple(
-    wmma_group(*pair, trans_b, scope)
-    for pair in TYPE_PAIRS
-    for trans_b in (False, True)
-    for scope in ("shared", "global")
-)
-
-
-def into_tiles(sch: Schedule, block: str | Handle) -> list[Handle]:
+def into_tiles(
+    sch: Schedule, block: str | Handle, shape: Sequence[int] = (TILE, TILE)
+) -> list[Handle]:
     """Split the last two loops of a block: tiles down, tiles across, and then a tile's rows."""
-    down, across = (sch.split(loop, [None, TILE]) for loop in last_loops(sch, block, 2))
+    loops = zip(last_loops(sch, block, 2), shape, strict=True)
+    down, across = (sch.split(loop, [None, size]) for loop, size in loops)
     sch.reorder(across[0], down[1])
     return [down[0], across[0], down[1]]
 
@@ -129,7 +53,8 @@ class TensorCores(NestSketch):
         self.target = target
         self.has_epilogue = has_epilogue
         self.blocks = (product.block.name,)
-        m, n, k = (math.ceil(product.size(axis) / TILE) for axis in "mnk")
+        self.size = dict(zip("mnk", group.size, strict=True))
+        m, n, k = (math.ceil(product.size(axis) / size) for axis, size in self.size.items())
         self.knobs = {
             "m_warps": up_to((1, 2, 4), m),
             "n_warps": up_to((1, 2, 4), n),
@@ -141,8 +66,8 @@ class TensorCores(NestSketch):
         }
 
     def tile(self, decisions: Decisions) -> tuple[int, int, int]:
-        m, n = (TILE * math.prod(numbers(decisions, f"{x}_warps", f"{x}_tiles")) for x in "mn")
-        return m, n, TILE * int(decisions["k_tiles"])
+        m, n = (math.prod(numbers(decisions, f"{x}_warps", f"{x}_tiles")) for x in "mn")
+        return m * self.size["m"], n * self.size["n"], int(decisions["k_tiles"]) * self.size["k"]
 
     def starts(self) -> list[Decisions]:
         first = {**super().starts()[0], "stages": 2}
@@ -158,12 +83,13 @@ class TensorCores(NestSketch):
         size, skew = self.group.in_dtype.bytes, MAX_BYTES * int(decisions["padded_rows"])
         rows = m + (n if self.group.trans_b else depth)
         shared = (depth * (m + n) * size + rows * skew) * int(decisions["stages"])
+        staging = self.size["m"] * (self.size["n"] + STAGING_SKEW) * 4
         return {
             "blocks": blocks,
             "warps": warps,
             "steps": steps,
             "fetched": depth * (m + n) * size,
-            "shared": shared + (self.group.store_scope != "global") * warps * STAGING_BYTES,
+            "shared": shared + (self.group.store_scope != "global") * warps * staging,
         }
 
     def cost(self, decisions: Decisions) -> float:
@@ -172,7 +98,7 @@ class TensorCores(NestSketch):
         down, across, deep, stages, is_padded = numbers(
             decisions, "m_tiles", "n_tiles", "k_tiles", "stages", "padded_rows"
         )
-        if is_wasteful(product, (m, n, depth), TILE) or fetched > 256 * WARP * warps:
+        if is_wasteful(product, (m, n, depth), max(group.size)) or fetched > 256 * WARP * warps:
             return math.inf
         size = group.in_dtype.bytes
         multiplying = warps * deep * down * across * 2 * size
@@ -219,21 +145,21 @@ class TensorCores(NestSketch):
         store = sch.cache_write(name, 0, wmma.ACCUMULATOR)
         *batch, m, n, k = sch.get_loops(name)
         rows, columns = (
-            sch.split(loop, [None, *numbers(decisions, f"{x}_warps", f"{x}_tiles"), TILE])
+            sch.split(loop, [None, *numbers(decisions, f"{x}_warps", f"{x}_tiles"), self.size[x]])
             for x, loop in (("m", m), ("n", n))
         )
-        steps, deep, within = sch.split(k, [None, int(decisions["k_tiles"]), TILE])
+        steps, deep, within = sch.split(k, [None, int(decisions["k_tiles"]), self.size["k"]])
         grid, warps, tiles, inner = zip(rows, columns, strict=True)
         sch.reorder(*grid, *warps, steps, deep, *tiles, *inner, within)
 
         nests = [(self.place_store(sch, store, warps[1], staged.result), group.store)]
-        for copy, scope, intrinsic in (
-            (staged.left, wmma.LEFT, group.load_a),
-            (staged.right, wmma.RIGHT, group.load_b),
+        for copy, axes, scope, intrinsic in (
+            (staged.left, layouts[0], wmma.LEFT, group.load_a),
+            (staged.right, layouts[1], wmma.RIGHT, group.load_b),
         ):
             load = sch.cache_read(name, block_of(sch, copy).buffer.name, scope)
             sch.compute_at(load, deep, preserve_unit_loops=True)
-            nests.append((into_tiles(sch, load), intrinsic))
+            nests.append((into_tiles(sch, load, [self.size[x] for x in axes]), intrinsic))
 
         bind_grid(sch, [*batch, *grid])
         bind_all(sch, warps, ["threadIdx.z", "threadIdx.y"])
@@ -255,14 +181,15 @@ class TensorCores(NestSketch):
         unroll(sch, deep)
         for (down, across, tile), intrinsic in nests:
             unroll(sch, down, across)
-            sch.tensorize(tile, intrinsic)
+            if intrinsic:
+                sch.tensorize(tile, intrinsic)
 
     def place_store(
         self, sch: Schedule, store: Handle, warp: Handle, result: str | None, batch: int = 1
     ) -> list[Handle]:
         """Have each warp store its tiles, `batch` at a time if that is through shared memory."""
         sch.reverse_compute_at(store, warp, preserve_unit_loops=True)
-        stored = into_tiles(sch, store)
+        stored = into_tiles(sch, store, self.group.size[:2])
         if result and self.group.store_scope != "global":
             at = stored[1]
             if batch > 1:

@@ -1,4 +1,4 @@
-"""ThreadTiles a large f16 product for sm_90, whose tensor cores read shared memory themselves."""
+"""Tiling a large product for sm_90, whose tensor cores read shared memory themselves."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from workbench.lower.gpu.limits import capability
 from workbench.lower.gpu.nodes import GROUP_WARPS, PANEL, WARP
 from workbench.schedule.schedule import Schedule
 from workbench.space.gpu.binding import bind_all
+from workbench.space.gpu.groups import IntrinsicGroup
 from workbench.space.gpu.launch_cost import launch_cycles
 from workbench.space.gpu.matrices import MatrixProduct, bind_grid, fetch, stage
 from workbench.space.gpu.tensor_cores import (
     STAGING_SKEW,
-    IntrinsicGroup,
     TensorCores,
     into_tiles,
     unroll,
@@ -30,7 +30,7 @@ MIN_EXTENT = 256
 def suits_warp_groups(product: MatrixProduct, group: IntrinsicGroup, arch: str) -> bool:
     return (
         capability(arch) == 90
-        and (group.in_dtype, group.out_dtype) == (f16, f32)
+        and (group.is_built_in and group.in_dtype.is_half and group.out_dtype is f32)
         and group.trans_b == product.right.is_along_depth
         and min(map(product.size, "mnk")) >= MIN_EXTENT
     )
@@ -107,4 +107,4 @@ class WarpGroups(TensorCores):
         unroll(sch, deep, *filled[:2], *stored[:2])
         sch.tensorize(filled[2], group.init)
         sch.tensorize(stored[2], group.store)
-        sch.tensorize(rows, wmma.group_multiply_name(width, group.trans_b))
+        sch.tensorize(rows, wmma.group_multiply_name(group.in_dtype, width, group.trans_b))

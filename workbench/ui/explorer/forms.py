@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.analysis.intrinsics import declared
 from workbench.errors import ArgumentError
 from workbench.ir.expr import Buffer
 from workbench.ir.expr_text import expr_text
@@ -20,6 +21,7 @@ from workbench.schedule.handles import ROOT, Elsewhere, Sampled, find, unique_na
 from workbench.schedule.history import State
 from workbench.schedule.primitive import PRIMITIVES
 from workbench.schedule.primitives.packing import operands
+from workbench.schedule.primitives.tensorization import fitting_intrinsics
 from workbench.ui.explorer.code import Json, loop_length
 from workbench.ui.explorer.sizes import Sizes
 
@@ -99,11 +101,18 @@ def _position_example(kernel: Kernel, loop: Loop) -> str:
     return f"lambda {', '.join(around)}".strip() + f": {position}"
 
 
-def _text(kernel: Kernel, parameter: inspect.Parameter, value: Any, loop: Loop | None) -> Json:
+def _text(
+    kernel: Kernel, parameter: inspect.Parameter, value: Any, arguments: Mapping[str, Any]
+) -> Json:
+    loop = _found(kernel, arguments, "loop", Loop)
     key, is_optional = parameter.name, parameter.default is None
     offered = next((each for end, each in _SUGGESTIONS.items() if key.endswith(end)), [])
     if key == "buffer":
         offered = [each.name for each in kernel.buffers]
+    elif key == "tensor_intrin":
+        nest = _found(kernel, arguments, "block_or_loop", Loop)
+        own = [each.name for each in declared()]
+        offered = [*dict.fromkeys([*(fitting_intrinsics(nest) if nest else ()), *own])]
     elif key == "at" and loop:
         offered = [_position_example(kernel, loop)]
     is_text = parameter.annotation.removesuffix(" | None") in _TEXTS
@@ -149,7 +158,7 @@ def _control(
         return {"control": "choice", "choices": choices, "labels": labels, "value": value or 0}
     if annotation == "list[IndexMap]" and loop:
         return _maps(value, loop)
-    return _text(kernel, parameter, value, loop)
+    return _text(kernel, parameter, value, arguments)
 
 
 def _is_amount(parameter: inspect.Parameter) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from workbench.analysis.intrinsics import intrinsics_in
 from workbench.api import build
 from workbench.ir.program import Kernel
 from workbench.ir.tree import all_loops
@@ -74,11 +75,17 @@ def for_gpu(kernel: Kernel, original: Kernel, target: Target, sizes: Sizes) -> t
     return default_schedule(original, target, dict(sizes)).mod.kernels[0], note
 
 
-@lru_cache(maxsize=16)
 def source(
     kernel: Kernel, original: Kernel, target: Target, sizes: Sizes, form: str, arch: str
 ) -> Json:
     """`form` is "lowered", "llvm", "asm" or "cuda". `arch` names the CPU for "asm"."""
+    return _source(kernel, original, target, sizes, form, arch, intrinsics_in(kernel))
+
+
+@lru_cache(maxsize=16)
+def _source(
+    kernel: Kernel, original: Kernel, target: Target, sizes: Sizes, form: str, arch: str, _: object
+) -> Json:
     program, note = kernel, ""
     if form == "cuda" or (form == "lowered" and target.is_gpu):
         # The emulator has the same source as a device, and needs no compiler.
