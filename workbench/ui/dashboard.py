@@ -38,6 +38,11 @@ class Dashboard(SearchView):
         self._arrange()
         self._save()
 
+    def _opened_best(self) -> None:
+        super()._opened_best()
+        if self.explorer is not None:
+            self.explorer.explain()
+
     def _below(self) -> list[Any]:
         return [*filter(None, [self.explorer]), *super()._below()]
 

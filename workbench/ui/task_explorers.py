@@ -51,7 +51,9 @@ class TaskExplorers:
     def html(self) -> str:
         """For a saved notebook: the steps of the open one, and of any that the user changed."""
         return "".join(
-            title_html(f"In the explorer of {name}") + code_html(explorer.summary["script"])
+            title_html(f"In the explorer of {name}")
+            + code_html(explorer.summary["script"])
+            + explorer.summary["findings"]
             for (name, _), (explorer, opened) in list(self._explorers.items())
             if explorer is self.current or explorer.schedule.state is not opened
         )

@@ -328,8 +328,8 @@ def test_assembly_begins_with_the_hot_loop(arch, instruction):
 def test_the_hot_loop_is_an_innermost_one():
     inner = [".L2:", " vfmadd231ps %ymm0, %ymm1, %ymm2", " jne .L2"]
     copying = [".L3:", " movq %rax, %rbx", " movq %rax, %rcx", " jb .L3"]
-    assert hot_loop([".L1:", *copying, *inner, " jne .L1"]) == inner
-    assert hot_loop([" jne .L9", ".L9:", " retq"]) == []
+    nest, straight = [".L1:", *copying, *inner, " jne .L1"], [" jne .L9", ".L9:", " retq"]
+    assert nest[hot_loop(nest)] == inner and straight[hot_loop(straight)] == []
 
 
 def test_gpu_tabs_say_when_they_show_the_default_schedule():
@@ -362,7 +362,7 @@ def test_a_kernel_that_cannot_be_scaled_down_is_drawn_in_part():
         "def f(A: f32[100, 30], B: f32[3000]):\n for i in range(3000):\n  B[i] = A[i // 30, i % 30]"
     )
     picture = Page(kernel(source)).ask("order", node=0)
-    assert picture["iterations"][0][4] == [[0, [0, 0], False], [1, [0], True]]
+    assert picture["iterations"][0][4] == [[0, [0, 0], False, True], [1, [0], True, True]]
     assert picture["isScaled"] or not picture["isWhole"]
 
 
@@ -385,3 +385,19 @@ def test_unusual_kernels_have_a_view_and_a_picture(source):
         for buffer, position, _ in touches:
             axes = picture["buffers"][buffer]["axes"]
             assert all(at in axis for at, axis in zip(position, axes, strict=True))
+
+
+def test_a_cell_that_is_run_again_shows_the_same_facts():
+    first, second = (list(Page(kernel(MATMUL)).view["places"].values()) for _ in range(2))
+    assert first == second and any(place.get("extent") == 64 for place in second)
+
+
+def test_loops_and_blocks_know_their_lines_of_the_source_after_steps():
+    page = Page(kernel(MATMUL))
+    page.sch.split("j", [None, 8])
+    page.sch.cache_read("C", 1, "local")
+    source, places = page.view["source"], page.view["places"]
+    found = {places[key]["name"]: text(source["lines"][n]) for key, n in source["rows"].items()}
+    assert found["C"] == "C[i, j] += A[i, k] * B[k, j]"
+    assert found["k"] == "for k in range(64):"
+    assert "B_local" not in found and not source["hidesLoops"]

@@ -80,8 +80,8 @@ def test_a_loop_that_data_end_has_no_length_and_the_kernel_no_rate():
 
 def test_threads_are_drawn_at_the_sizes():
     page = Page(MATMUL, sizes=SIZES, target="emulator")
-    maps = page.ask("threads", node=0)["maps"]
-    assert {tuple(x["shape"]) for x in maps if x["buffer"] == "C"} == {(24, 40)}
+    (written,) = (x for x in page.ask("threads", node=0)["pictures"] if x["title"] == "writes C")
+    assert "of 40 elements" in written["svg"]
 
 
 @pytest.mark.parametrize(

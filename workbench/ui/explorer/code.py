@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import difflib
+from textwrap import dedent
 from typing import Any, TypeAlias
 
 from workbench.analysis.exits import has_data_loops, is_ended_by_data
 from workbench.analysis.footprints import footprints, working_set
 from workbench.ir.expr_text import index_text
 from workbench.ir.index import LONG
+from workbench.ir.origins import SourceLine
 from workbench.ir.printer import Line, listing
 from workbench.ir.program import Block, Kernel, Loop, Statement
 from workbench.ir.tree import all_loops, sites
@@ -34,6 +36,32 @@ def _line(line: Line) -> Json:
 def lines(kernel: Kernel, exact: bool = False) -> list[Json]:
     """One line for each loop. `exact` spells out the blocks that steps have changed."""
     return [_line(line) for line in _listing(kernel, exact)]
+
+
+def source_text(kernel: Kernel, original: Kernel) -> Json:
+    """The user's lines, and for each loop and block that stands for one, which one."""
+    numbered = [
+        (SourceLine(each, each.first_line + n), line)
+        for each in original.listings
+        for n, line in enumerate(dedent("\n".join(each.lines)).expandtabs(4).split("\n"))
+    ]
+    rows = {line: n for n, (line, _) in enumerate(numbered)}
+    first = {key: site.node.source for key, site in sites(original).items()}
+    found = {key: site.node.source or first.get(key) for key, site in sites(kernel).items()}
+    loop_lines = {loop.source for loop in all_loops(original)} - {None}
+    return {
+        "lines": [
+            {
+                "number": line.number,
+                "depth": (len(text) - len(text.lstrip())) / 4,
+                "tokens": python_tokens(text.strip()),
+            }
+            for line, text in numbered
+        ],
+        "rows": {str(key): rows[line] for key, line in found.items() if line in rows},
+        # One line that is both a loop and a store is an array statement, whose loops are news.
+        "hidesLoops": any(block.source in loop_lines for block in original.blocks),
+    }
 
 
 def diff(before: Kernel, after: Kernel, exact: bool = False) -> list[Json]:

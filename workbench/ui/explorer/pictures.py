@@ -10,6 +10,7 @@ from workbench.analysis.accesses import Role
 from workbench.analysis.exits import has_data_loops
 from workbench.analysis.walk import Iteration, dependences, is_broken, moments, walk
 from workbench.api import build
+from workbench.coach.caches import Cache, caches_of, hits, toy_cache
 from workbench.ir.program import Kernel, Loop
 from workbench.ir.tree import all_loops, site_of
 from workbench.runtime.arguments import example_arrays
@@ -65,16 +66,29 @@ def _buffers(kernel: Kernel, iterations: Sequence[Iteration], is_whole: bool) ->
     ]
 
 
+def _misses(
+    kernel: Kernel, iterations: Sequence[Iteration], when: Sequence[int], cache: Cache | None
+) -> set[tuple[int, int]]:
+    """The numbers of the iterations and of their touches that miss, in the order that is drawn."""
+    if cache is None:
+        return set()
+    order = sorted(range(len(iterations)), key=when.__getitem__)
+    found = zip(order, hits(kernel, [iterations[n] for n in order], cache), strict=True)
+    return {(n, m) for n, touches in found for m, is_hit in enumerate(touches) if not is_hit}
+
+
 def order_picture(
     state: State,
     name: str,
     sizes: Sizes = (),
     refused: tuple[str, Mapping[str, Any], str] | None = None,
+    target: Target | None = None,
 ) -> Json:
     """Each iteration of a scaled-down kernel: when it runs, what it touches, what it needs.
 
     `refused` is a step that was not taken, its arguments, and the buffer of its conflict. The
     picture then has the order that the step would give, with the dependences that this breaks.
+    With a `target`, each touch also tells whether it misses a simulated cache.
     """
     real = fixed(state.mod[name], sizes)
     small = miniature(state, name, partial(fixed, sizes=sizes))
@@ -85,6 +99,9 @@ def order_picture(
     when = moments(
         iterations, loops if step == "reorder" else (), loops if step in _MAKES_CONCURRENT else ()
     )
+    # In the picture of a refusal, red is kept for the broken dependences.
+    cache = None if refused else target and (toy_cache(small) if small else caches_of(target)[0])
+    missed = _misses(kernel, iterations, when, cache)
     buffers = _buffers(kernel, iterations, is_whole)
     buffer_number = {each["name"]: n for n, each in enumerate(buffers)}
     block_number = {block.id: n for n, block in enumerate(kernel.blocks)}
@@ -93,6 +110,7 @@ def order_picture(
         "hasDataLoops": has_data_loops(real),
         "isWhole": is_whole,
         "isRefused": refused is not None,
+        "cache": cache and f"Simulated. {cache}.",
         "buffers": buffers,
         "blocks": [
             {
@@ -111,9 +129,12 @@ def order_picture(
                 block_number[each.site.node.id],
                 each.point,
                 each.loops,
-                [[buffer_number[b], at, role is not Role.READ] for (b, at), role in each.touches],
+                [
+                    [buffer_number[name], at, role is not Role.READ, (n, m) in missed]
+                    for m, ((name, at), role) in enumerate(each.touches)
+                ],
             ]
-            for moment, each in zip(when, iterations, strict=True)
+            for n, (moment, each) in enumerate(zip(when, iterations, strict=True))
         ],
         "dependences": [
             [each.first, each.second, each.kind, each.buffer == buffer and is_broken(each, when)]

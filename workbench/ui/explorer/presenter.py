@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.analysis.footprints import capacities
+from workbench.coach.assembly import assembly
 from workbench.errors import ArgumentError, Error
 from workbench.ir.program import Kernel, Statement
 from workbench.ir.sizes import sizes_in
@@ -21,6 +22,7 @@ from workbench.schedule.schedule import Schedule
 from workbench.target import Target
 from workbench.ui.display import counted
 from workbench.ui.explorer import code, forms, pictures, sources, stills
+from workbench.ui.explorer.coaching import Case, Coaching, level_of
 from workbench.ui.explorer.code import Json
 from workbench.ui.explorer.history import History, Waypoint
 from workbench.ui.explorer.journal import Journal
@@ -47,6 +49,7 @@ class Presenter:
         timed: Callable[[], None],
         cell: str,
         sizes: Mapping[str, Any] | None = None,
+        coach: object = True,
     ) -> None:
         #: For each kernel, the sizes that the code gave, and those that it is shown at now.
         self._first_sizes = first_sizes(schedule.original, sizes)
@@ -60,6 +63,9 @@ class Presenter:
         self.bench = Bench(target, baselines, timed)
         self.kernel_name = self.history.current.kernel or next(iter(schedule.mod))
         self.is_exact = False
+        self.coaching = Coaching(level_of(coach), self.bench, self._case(self.history.current))
+        #: The step whose explanation code has asked the page to show, and how often it has asked.
+        self._explained: tuple[Waypoint | None, int] = None, 0
         self._followed = self.history.current, schedule.state
         #: The steps that the latest edit made. The next notch of its slider replaces them.
         self._tried: set[Waypoint] = set()
@@ -78,7 +84,15 @@ class Presenter:
             if node is not before:
                 moved = before if before.parent is node else node
                 self.kernel_name = moved.kernel or self.kernel_name
+            self.coaching.case = self._case(node)
             self.bench.show(self._subject(self.kernel_name, node.line(), self.is_sweeping))
+
+    def _case(self, node: Waypoint, name: str = "") -> Case:
+        name = name or self.kernel_name
+        return Case(node.state, name, self.sizes[name])
+
+    def explain(self) -> None:
+        self._explained = self.history.current, self._explained[1] + 1
 
     def _subject(self, name: str, nodes: Iterable[Waypoint], is_swept: bool = False) -> Subject:
         return Subject(
@@ -147,11 +161,13 @@ class Presenter:
             "kernels": list(node.state.mod),
             "kernel": name,
             "target": self.target.kind,
+            "coach": self.coaching.level,
             "capacities": capacities(self.target.processor),
             "node": node.id,
             "number": node.state.steps,
             "isExact": is_exact,
             "lines": code.lines(kernel, is_exact),
+            "source": code.source_text(kernel, original),
             "places": code.places(kernel, self.target, self.sizes[name]),
             "sizes": [
                 {"name": each, "value": sizes.get(each), "isSize": each in lengths}
@@ -177,17 +193,23 @@ class Presenter:
             for work in self.journal.offers({x: dict(each) for x, each in self.sizes.items()})
         ]
         view = self.view_of(self.history.current, self.kernel_name, script, self.is_exact)
-        return view | {"offers": offers, "problem": self.journal.problem}
+        explained = self._explained[1] * (self._explained[0] is self.history.current)
+        return view | {"offers": offers, "problem": self.journal.problem, "explained": explained}
 
     @property
     def times(self) -> Times:
         return Times(self.bench, self.history, self.sizes)
 
-    def timings(self, name: str, with_sweep: bool = False) -> Json:
-        subject = self._subject(name, (), is_swept=with_sweep or self.is_sweeping)
+    def timings(self, name: str, is_for_page: bool = False) -> Json:
+        """A saved page needs all that there is, and a live one only what it shows."""
+        subject = self._subject(name, (), is_swept=is_for_page or self.is_sweeping)
         points = self._sweep(name) if subject.sweep else []
         swept = self.times.sweep(name, subject, points) | {"axis": self._axis_of(name)}
-        return self.times.of(name) | {"sweep": swept}
+        nodes = self.history.nodes.values() if is_for_page else [self.history.current]
+        coach = {str(x.id): self.coaching.findings(self._case(x, name)) for x in nodes}
+        if is_for_page:
+            coach = {key: {"profile": found["profile"]} for key, found in coach.items()}
+        return self.times.of(name) | {"sweep": swept, "coach": coach}
 
     def _place(self, node: int, place: int) -> tuple[Kernel, Statement]:
         kernel = self._kernel(node)
@@ -224,7 +246,10 @@ class Presenter:
         return forms.form_of_step(step, self.sizes[changed_kernel(step).name])
 
     def _outcome(self, state: State, form: Json, step: int | None) -> State:
-        """The state after a new step, or after the earlier step `step` is changed."""
+        """The state after a new step or an idea, or after the earlier step `step` is changed."""
+        if "idea" in form:
+            case = Case(state, self.kernel_name, self.sizes[self.kernel_name])
+            return self.coaching.after(case, form["idea"])
         if step is None:
             return with_step(state, self.kernel_name, form["name"], forms.read(form))
         number = self._node(step).state.steps
@@ -244,6 +269,17 @@ class Presenter:
             is_drawable = is_conflict and form["name"] in pictures.DRAWABLE_REFUSALS
             return {"refusal": refusal | {"isDrawable": is_drawable}}
         return {"diff": code.diff(self._kernel(node), after, self.is_exact)}
+
+    def ask_remedy(self, node: int, form: Json, step: None = None) -> Json | None:
+        if "idea" in form:
+            return None
+        return self.coaching.remedy(self._case(self._node(node)), form["name"], forms.read(form))
+
+    def ask_suggest(self, is_wanted: bool) -> None:
+        self.coaching.suggest(is_wanted)
+
+    def ask_explain(self, is_wanted: bool) -> None:
+        self.coaching.is_explaining = is_wanted
 
     def ask_apply(
         self, node: int, form: Json, step: int | None = None, is_retry: bool = False
@@ -344,7 +380,8 @@ class Presenter:
         current, sizes = self._kernel(self.history.current.id), self.sizes[self.kernel_name]
         baselines = [(self._kernel(0), sizes, name) for name in self.bench.baselines or ["numpy"]]
         swept = self._sweep(self.kernel_name) if self.is_sweeping else []
-        for key in ((current, sizes), *baselines, *((current, x, None) for _, x in swept)):
+        profile = self.coaching.case.key("profile")
+        for key in ((current, sizes), profile, *baselines, *((current, x, None) for _, x in swept)):
             self.bench.forget(key)
 
     def ask_roofs(self, again: bool = False) -> None:
@@ -354,13 +391,23 @@ class Presenter:
 
     def ask_source(self, node: int, form: str, arch: str = "") -> Json:
         kernels, sizes = (self._kernel(node), self._kernel(0)), self.sizes[self.kernel_name]
-        return sources.source(*kernels, self.target, sizes, form, arch)
+        found = sources.source(*kernels, self.target, sizes, form, arch)
+        if form != "asm":
+            return found
+        sampled = None if arch else self.coaching.sampled(self._case(self._node(node)))
+        listed = sampled or assembly(kernels[0], sources.cpu_for(self.target, arch))
+        return found | sources.assembly_sections(listed)
+
+    @property
+    def cached(self) -> Target | None:
+        """The target whose cache the Order picture simulates, if any."""
+        return self.target if self.target.kind == "cpu" and self.coaching.level != "off" else None
 
     def ask_order(self, node: int, form: Json | None = None, step: int | None = None) -> Json:
         """The order of iteration now; or with `form`, after that step, even if it is refused."""
         state, refused, sizes = self._state(node), None, self.sizes[self.kernel_name]
         if form is None:
-            picture = pictures.order_picture(state, self.kernel_name, sizes)
+            picture = pictures.order_picture(state, self.kernel_name, sizes, None, self.cached)
             self._still = (self._kernel(node), sizes), stills.order_still(picture)
             return picture
         try:
@@ -368,7 +415,7 @@ class Presenter:
         except ScheduleError as error:
             if error.conflict and step is None and form["name"] in pictures.DRAWABLE_REFUSALS:
                 refused = form["name"], forms.read(form), error.conflict.buffer
-        return pictures.order_picture(state, self.kernel_name, sizes, refused)
+        return pictures.order_picture(state, self.kernel_name, sizes, refused, self.cached)
 
     def ask_threads(self, node: int) -> Json:
         kernel, sizes = self._kernel(node), self.sizes[self.kernel_name]

@@ -23,7 +23,8 @@ ASSETS = Path(__file__).parent / "assets"
 SCRIPTS = [
     ASSETS / f"{name}.js"
     for name in (
-        "dom link code finder forms inspector history charts sizes order threads tabs app".split()
+        *"dom link code finder forms inspector history charts sizes order threads".split(),
+        *"origin assembly coach tabs app".split(),
     )
 ]
 #: A picture takes a while to make, so in a longer history only the ends of groups have one.
@@ -52,7 +53,7 @@ def _picture(presenter: Presenter, node: Waypoint, name: str) -> Json:
         if presenter.target.is_gpu:
             kernels = node.state.mod[name], presenter.history.start.state.mod[name]
             return {"result": threads_picture(*kernels, presenter.target, sizes)}
-        return {"result": order_picture(node.state, name, sizes)}
+        return {"result": order_picture(node.state, name, sizes, None, presenter.cached)}
     except Error as error:
         return {"error": str(error)}
 
@@ -63,7 +64,7 @@ def recorded_page(presenter: Presenter) -> str:
         current, shown = presenter.history.current, presenter.kernel_name
         nodes = list(presenter.history.nodes.values())
         names = list(current.state.mod)
-        timings = {name: presenter.timings(name, with_sweep=True) for name in names}
+        timings = {name: presenter.timings(name, is_for_page=True) for name in names}
         wanted = [(node, node.kernel or shown) for node in nodes]
         wanted = list(dict.fromkeys([*wanted, *((current, name) for name in names)]))
         for node, name in wanted:

@@ -13,6 +13,7 @@ from workbench.errors import ArgumentError
 from workbench.ir.expr import Buffer
 from workbench.ir.program import Kernel, Module
 from workbench.ir.sizes import sizes_in
+from workbench.ir.tree import sites
 from workbench.runtime.arguments import at_sizes
 from workbench.space.opening import sizes_for_each, typical_sizes
 
@@ -27,9 +28,14 @@ _SWEEP_POINTS, _SWEEP_BYTES = 36, 1 << 28
 _COPIES = 6
 
 
-@lru_cache(maxsize=256)
 def fixed(kernel: Kernel, sizes: Sizes) -> Kernel:
     """A kernel, scheduled or not, at some sizes. Its loops and blocks keep their ids."""
+    return _fixed(kernel, sizes, tuple(sites(kernel)))
+
+
+@lru_cache(maxsize=256)
+def _fixed(kernel: Kernel, sizes: Sizes, _ids: tuple[int, ...]) -> Kernel:
+    # Equal kernels may have other ids, as when a cell is run again.
     return at_sizes(kernel, own_sizes(kernel, sizes))
 
 

@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from workbench.analysis.intrinsics import intrinsics_in
 from workbench.api import build
+from workbench.coach.assembly import Assembly
 from workbench.ir.program import Kernel
-from workbench.ir.tree import all_loops
+from workbench.ir.tree import all_loops, sites
 from workbench.space.default import default_schedule
 from workbench.target import Target
 from workbench.ui.explorer.code import Json
@@ -24,10 +25,9 @@ _MULTIPLY_ADD = re.compile(r"\s+(?:vfn?m(?:add|sub)|fml[as]|fmadd|vpdp|[su]dot)"
 _ARITHMETIC = re.compile(
     r"\s+(?:v?p?(?:add|sub|mul|div|max|min)\w*[ps][sd]|f(?:add|sub|mul|div|m))"
 )
-_DIRECTIVE = re.compile(r"\s+\.(?:cfi|p2align|file|type|size|section|globl|text)")
 
 
-def hot_loop(assembly: list[str]) -> list[str]:
+def hot_loop(assembly: list[str]) -> slice:
     """Of the innermost loops, the one with the most arithmetic. Empty if there is no loop."""
     labels: dict[str, int] = {}
     loops = []
@@ -37,16 +37,17 @@ def hot_loop(assembly: list[str]) -> list[str]:
         elif (jump := _JUMP.match(line)) and jump[1] in labels:
             loops.append((labels[jump[1]], number))
     innermost = [
-        assembly[start : end + 1]
+        slice(start, end + 1)
         for start, end in loops
         if not any(start <= a and b <= end and (a, b) != (start, end) for a, b in loops)
     ]
 
-    def weight(body: list[str]) -> tuple[int, int, int]:
+    def weight(span: slice) -> tuple[int, int, int]:
+        body = assembly[span]
         counts = (sum(bool(x.match(line)) for line in body) for x in (_MULTIPLY_ADD, _ARITHMETIC))
         return next(counts), next(counts), len(body)
 
-    return max(innermost, key=weight, default=[])
+    return max(innermost, key=weight, default=slice(0))
 
 
 def _section(title: str, text: str, language: str) -> Json:
@@ -56,15 +57,30 @@ def _section(title: str, text: str, language: str) -> Json:
     return {"title": title, "lines": token_lines("\n".join(lines[:MAX_LINES]), language)}
 
 
-def _assembly(text: str) -> list[Json]:
-    lines = [line for line in text.splitlines() if line.strip() and not _DIRECTIVE.match(line)]
-    whole = _section("The whole function", "\n".join(lines), "asm")
-    if not (hot := hot_loop(lines)):
-        return [whole]
-    count = sum(not _LABEL.match(line) for line in hot)
-    fused = sum(bool(_MULTIPLY_ADD.match(line)) for line in hot)
-    title = f"Hot loop: {count} instructions, {fused} of them fused multiply-adds"
-    return [_section(title, "\n".join(hot), "asm"), whole]
+def assembly_sections(found: Assembly) -> Json:
+    """The hot loop and the whole, each line with its place, whether it spills, and its share."""
+    texts = [line.text if line.is_label else f"  {line.text}" for line in found.lines]
+
+    def section(title: str, span: slice) -> Json:
+        notes = [[x.place, x.is_spill, x.share] for x in found.lines[span][:MAX_LINES]]
+        return _section(title, "\n".join(texts[span]), "asm") | {"notes": notes}
+
+    sections = [section("The whole function", slice(None))]
+    if body := texts[hot := hot_loop(texts)]:
+        count = sum(not line.is_label for line in found.lines[hot])
+        fused = sum(bool(_MULTIPLY_ADD.match(line)) for line in body)
+        title = f"Hot loop: {count} instructions, {fused} of them fused multiply-adds"
+        sections.insert(0, section(title, hot))
+    return {"sections": sections, "summaries": summaries(found)}
+
+
+def summaries(found: Assembly) -> dict[str, str]:
+    return {str(place): found.at(place).summary for place in sites(found.kernel)}
+
+
+def cpu_for(target: Target, arch: str) -> Target:
+    own = Target() if target.is_gpu else target
+    return Target("cpu", own.threads, arch or own.arch)
 
 
 def for_gpu(kernel: Kernel, original: Kernel, target: Target, sizes: Sizes) -> tuple[Kernel, str]:
@@ -78,7 +94,10 @@ def for_gpu(kernel: Kernel, original: Kernel, target: Target, sizes: Sizes) -> t
 def source(
     kernel: Kernel, original: Kernel, target: Target, sizes: Sizes, form: str, arch: str
 ) -> Json:
-    """`form` is "lowered", "llvm", "asm" or "cuda". `arch` names the CPU for "asm"."""
+    """`form` is "lowered", "llvm", "asm" or "cuda". `arch` names the CPU for "asm".
+
+    The sections of that come from `assembly_sections`: they have ids, which no cache may share.
+    """
     return _source(kernel, original, target, sizes, form, arch, intrinsics_in(kernel))
 
 
@@ -92,8 +111,7 @@ def _source(
         chosen = Target("emulator", arch=target.is_gpu and target.arch or DEFAULT_GPU)
         program, note = for_gpu(kernel, original, chosen, sizes)
     else:
-        own = Target() if target.is_gpu else target
-        chosen = Target("cpu", own.threads, arch if form == "asm" and arch else own.arch)
+        chosen = cpu_for(target, arch if form == "asm" else "")
     text = build(program, chosen).source(form)
-    sections = _assembly(text) if form == "asm" else [_section("", text, form)]
+    sections = [] if form == "asm" else [_section("", text, form)]
     return {"note": note, "sections": sections, "text": text}

@@ -15,18 +15,19 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from workbench.coach.runner import Runner
 from workbench.errors import ArgumentError
 from workbench.ir.printer import structural_key
 from workbench.ir.program import Kernel, Module, as_module
 from workbench.ir.sizes import sizes_in
 from workbench.ir.tree import all_loops
 from workbench.measure.stopwatch import Stopwatch, timer_of
-from workbench.measure.worker import Worker
+from workbench.measure.worker import POLL_SECONDS, Worker
 from workbench.runtime.arguments import example_arrays
 from workbench.runtime.checked_timing import (
     Timing,
@@ -48,6 +49,8 @@ SLOW_SECONDS = 0.5
 SWEEP_SECONDS = 0.15
 #: After a step, the cores are left to the browser for this long, to draw it.
 _YIELD_SECONDS = 0.06
+#: After a click, errands in this process leave the interpreter to its answer for this long.
+_CLICK_SECONDS = 0.15
 
 
 class Abandoned(Exception):
@@ -56,9 +59,11 @@ class Abandoned(Exception):
 
 class Errand(NamedTuple):
     key: Hashable
-    run: Callable[[], Any]
+    run: Callable[..., Any]
     #: Whether it runs in the notebook's own process, as a user's function has to.
     is_local: bool = False
+    #: Whether it runs there too, but is given a `Runner` to which it sends the native work.
+    takes_runner: bool = False
 
 
 class Subject(NamedTuple):
@@ -126,6 +131,9 @@ class Bench:
         #: What a caller is waiting for. That goes ahead even while held, or while a cell runs.
         self.awaited: Subject | None = None
         self.wants_roofs = False
+        #: The coach's: what the user has asked for, and what may be done once the times are in.
+        self.asked_errands: Callable[[], Iterable[Errand]] = tuple
+        self.spare_errands: Callable[[], Iterable[Errand]] = tuple
         #: By a job's key, which for a step is (kernel, sizes): its result, or its error's text.
         self.results: dict[Hashable, Any] = {}
 
@@ -163,7 +171,11 @@ class Bench:
     def jobs(self) -> Iterator[Errand]:
         """What is left to do, the most urgent first."""
         subject = self.awaited or (None if self.is_held() else self.subject)
+        asked = (
+            [] if self.awaited else [x for x in self.asked_errands() if x.key not in self.results]
+        )
         if subject is None or self.target.kind not in ("cpu", "cuda"):
+            yield from asked
             return
         original, current, steps, sizes, *_ = subject
         digest = hashlib.sha256(repr(sizes).encode()).hexdigest()[:16]
@@ -173,9 +185,12 @@ class Bench:
             run = partial(time_kernel, kernel, original, self.target, expected, dict(sizes))
             return Errand((kernel, sizes), run)
 
+        if (current, sizes) not in self.results:
+            yield timing(current)
+        yield from asked
         # A GPU cannot run the steps before the first `bind`, and its check needs no job of its own.
-        first = [current] if self.target.is_gpu else [current, original]
-        yield from (timing(kernel) for kernel in first if (kernel, sizes) not in self.results)
+        if not self.target.is_gpu and (original, sizes) not in self.results:
+            yield timing(original)
         for kernel in steps:
             found = self.results.get((kernel, sizes))
             if isinstance(found, Timing) and found.is_right is None and expected.exists():
@@ -187,6 +202,7 @@ class Bench:
             _, threads, is_wide = key = self.roofs_key
             target = Target("cpu", threads, self.target.arch)
             wanted.append(Errand(key, partial(measure_roofs, target, 8 if is_wide else 4)))
+        wanted += self.spare_errands()
         plain = self.results.get((original, sizes))
         if isinstance(plain, Timing) and plain.seconds < SLOW_SECONDS:
             wanted += map(timing, reversed(steps))
@@ -231,6 +247,7 @@ class Scheduler:
         #: Timings wait while a cell runs: that cell may well be timing something itself.
         self.is_cell_running = False
         self._benches: list[Bench] = []
+        self._quiet_until = 0.0
         self._lock = threading.Lock()
         self._awake = threading.Event()
         self._worker = Worker()
@@ -246,6 +263,11 @@ class Scheduler:
     def remove(self, bench: Bench) -> None:
         with self._lock:
             self._benches = [each for each in self._benches if each is not bench]
+        self._awake.set()
+
+    def give_way(self) -> None:
+        """A click has come, which must not share the interpreter with the coach."""
+        self._quiet_until = time.monotonic() + _CLICK_SECONDS
 
     def _next(self) -> tuple[Bench, Errand] | None:
         benches = [each for each in self._benches if each.awaited or not self.is_cell_running]
@@ -258,6 +280,8 @@ class Scheduler:
                 if found := self._next():
                     self._run(*found)
                     continue
+                if not self._benches:
+                    self._worker.kill()
             except Exception:
                 logging.getLogger("workbench").exception("The explorer's timing failed.")
             self._awake.wait(0.5)  # Nothing wakes it when a search or a cell ends.
@@ -268,13 +292,20 @@ class Scheduler:
 
         def checkpoint() -> None:
             nonlocal last_wanted
+            while job.takes_runner and (quiet := self._quiet_until - time.monotonic()) > 0:
+                time.sleep(quiet)
+            if time.monotonic() - last_wanted < POLL_SECONDS:
+                return
             if (urgent := self._next()) and urgent[1].key == job.key:
                 last_wanted = time.monotonic()
             if time.monotonic() - last_wanted > GRACE_SECONDS:
                 raise Abandoned
 
         try:
-            result = job.run() if job.is_local else self._worker.call(job.run, checkpoint)
+            if job.takes_runner:
+                result = job.run(Runner(self._worker, checkpoint))
+            else:
+                result = job.run() if job.is_local else self._worker.call(job.run, checkpoint)
         except Abandoned:
             return
         except Exception as error:

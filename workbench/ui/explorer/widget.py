@@ -32,7 +32,7 @@ from workbench.ui.shared.saved import SavedCopy
 from workbench.ui.shared.scripts import ModelTask, Names
 
 #: Requests that take a while. Each has a thread, so that no click waits for one.
-_SLOW = ("options", "source", "order", "threads", "request", "page")
+_SLOW = ("options", "source", "order", "threads", "request", "remedy", "page")
 #: Requests that may change what is shown without a step.
 _SETTINGS = (
     "show",
@@ -44,6 +44,8 @@ _SETTINGS = (
     "go_to_length",
     "sweep",
     "restore",
+    "suggest",
+    "explain",
 )
 #: How long `save_html` waits for the times that have not been taken yet.
 _TIMING_SECONDS = 20
@@ -81,12 +83,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         task: ModelTask | None = None,
     ) -> None:
         self._endings: list[Callable[[], None]] = []
-        if coach not in (True, False, "hints"):
-            raise ArgumentError(f'coach is True, "hints" or False, not {coach!r}.')
         schedule = program if isinstance(program, Schedule) else Schedule(program)
         cell, baselines = notebook.running_cell(), baselines_from(baseline)
         self._presenter = Presenter(
-            schedule, as_target(target), baselines, self._timed, cell, sizes
+            schedule, as_target(target), baselines, self._timed, cell, sizes, coach
         )
         self._task = task
         self._saved = SavedCopy()
@@ -121,6 +121,12 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         """Go to the steps of another schedule of these kernels. These stay as a branch."""
         self._presenter.adopt(other)
 
+    def explain(self) -> None:
+        """Turn to the Explain tab, which says what each idea of the schedule is worth."""
+        if self._presenter.coaching.level != "off":
+            self._presenter.explain()
+            self._changed()
+
     def save_html(self, path: str | os.PathLike[str]) -> Path:
         """Write the whole history as one page that needs no kernel and no network.
 
@@ -153,7 +159,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         presenter, sch = self._presenter, self.schedule
         search = note_html(self.dashboard.summary["status"] if self.dashboard else "")
         times, sizes = times_html(presenter.times.named(presenter.kernel_name)), self._at_sizes()
-        html = schedule_html(sch, note_html(times and sizes and f"Timed{sizes}.") + times + search)
+        timed = note_html(times and sizes and f"Timed{sizes}.") + times
+        html = schedule_html(sch, timed + presenter.coaching.html() + search)
         return html, repr(sch), presenter.still() + self._search_picture
 
     def _at_sizes(self) -> str:
@@ -229,12 +236,14 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 "title": name,
                 "subject": " ".join(node.state.mod),
                 "status": status,
+                "findings": self._presenter.coaching.html(),
                 "after": list(self._cells),
             }
             # The copy leaves ahead of the view, so no save can hold less than the page has shown.
             self._save()
 
     def _received(self, message: Json) -> None:
+        scheduler().give_way()
         if message["topic"] in _SLOW:
             threading.Thread(target=self._answer, args=(message,), daemon=True).start()
         else:
@@ -260,9 +269,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
     def _ask_watch(self, change: int) -> None:
         self._viewers += change
-        self._presenter.is_sweeping &= (
-            change < 0 < self._viewers
-        )  # A new view has another tab open.
+        if not change < 0 < self._viewers:  # A new view has another tab open.
+            self._presenter.is_sweeping = self._presenter.coaching.is_explaining = False
+        if self._viewers <= 0:
+            self._presenter.coaching.suggest(False)
 
     def _ask_pause(self, is_paused: bool) -> None:
         self._is_paused = is_paused
@@ -279,6 +289,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self.dashboard = dashboard = SearchView(
             program=self.schedule.copy(),
             on_open=self.adopt,
+            on_best=self.explain,
             task=self._task,
             host=self._saved,
             target=self._presenter.target,

@@ -43,8 +43,9 @@ _BUDGETS = ("max_trials", "max_trials_per_task", "max_seconds")
 
 class SearchView(anywidget.AnyWidget):
     """`on_open` gets all that is tuned, with the clicked trial for its task and the best for the
-    others. `task` is where in a model the program is from, and `host` is the saved copy of the
-    widget that shows this one. `Dashboard` describes the rest."""
+    others; `on_best` follows it if that was the best. `task` is where in a model the program is
+    from, and `host` is the saved copy of the widget that shows this one. `Dashboard` has the rest.
+    """
 
     _esm = widget_script(*(_ASSETS / name for name in _SCRIPTS))
     _css = (_ASSETS / "view.css").read_text(encoding="utf-8")
@@ -70,6 +71,7 @@ class SearchView(anywidget.AnyWidget):
         program: object = None,
         *,
         on_open: Callable[[Schedule], object] | None = None,
+        on_best: Callable[[], object] = lambda: None,
         task: ModelTask | None = None,
         host: SavedCopy | None = None,
         **arguments: Any,
@@ -78,7 +80,8 @@ class SearchView(anywidget.AnyWidget):
             raise ArgumentError("A Dashboard needs either a run or a program to tune.")
         self._run = run or TuningRun(program, Options().changed(**arguments), is_held=True)
         super().__init__()
-        self._on_open, self._arguments = on_open, arguments if run else {}
+        self._on_open, self._on_best = on_open, on_best
+        self._arguments = arguments if run else {}
         # The search's thread, the painter's thread and the page's messages all meet here.
         self._lock = threading.RLock()
         self._is_painting = self._is_offering = False
@@ -144,6 +147,9 @@ class SearchView(anywidget.AnyWidget):
                 "The explorer of this search is gone. Press Tune in the new one, and these trials "
                 "show there as earlier ones."
             )
+
+    def _opened_best(self) -> None:
+        self._on_best()
 
     def picture(self) -> str:
         """The plots as they are now, as SVG text."""
@@ -309,6 +315,7 @@ class SearchView(anywidget.AnyWidget):
                 case {"kind": "best"}:
                     name = message.get("task") or Scene(self._state).heaviest
                     self._show(name, self._run.best_schedule(name))
+                    self._opened_best()
                     self._note(f"The best schedule of {name} is open in the explorer.")
         except Error as error:
             self._note(str(error), is_problem=True)

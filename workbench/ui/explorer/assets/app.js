@@ -17,6 +17,7 @@ class App {
     this.draft = this.outcome = null;
     this.view = model.get("view");
     this.code = new CodePane(this);
+    this.origin = new OriginPane(this);
     this.finder = new Finder(this);
     this.inspector = new Inspector(this);
     this.history = new HistoryPane(this);
@@ -28,7 +29,7 @@ class App {
       html("div.toolbar", {}, this.leading, this.finder.element, this.figures, this.trailing),
       this.banner,
       this.sizes,
-      html("div.body", {}, this.code.element, this.inspector.element, this.tabs.element, this.history.element),
+      html("div.body", {}, html("div.texts", {}, this.origin.element, this.code.element), this.inspector.element, this.tabs.element, this.history.element),
       this.message);
     this.element.classList.add("tex2jax_ignore", "mathjax_ignore");
   }
@@ -44,6 +45,11 @@ class App {
 
   get isTimed() {
     return this.view.target === "cpu" || this.view.target === "cuda";
+  }
+
+  /** What the coach has found of the step on show. */
+  get findings() {
+    return this.timings.coach?.[this.view.node] ?? {};
   }
 
   get ends() {
@@ -151,6 +157,8 @@ class App {
     }
     this.drawnTimings = this.timings;
     keepingFocus(this.figures, () => fill(this.figures, this.isTimed && this.status()));
+    this.code.shade();
+    this.inspector.drawFindings();
     this.history.draw();
     this.tabs.draw();
   }
@@ -240,6 +248,22 @@ class App {
     if (this.draft.step === null) this.preview();
   }
 
+  suggest() {
+    this.tabs.open("Coach");
+    this.command("suggest", { is_wanted: true });
+  }
+
+  /** To the kernel an idea is one more form, so it is previewed, drawn and applied like a step. */
+  openIdea(idea) {
+    this.open({ name: idea.title, idea: idea.key }, { idea });
+  }
+
+  async takeIdea(idea) {
+    this.draft = { form: { name: idea.title, idea: idea.key }, step: null, idea };
+    await this.apply();
+    this.inspector.draw();
+  }
+
   async edit(step) {
     if (step.kernel !== this.view.kernel) await this.command("show", { kernel: step.kernel, is_exact: this.view.isExact });
     const { result, error } = await this.link.ask("form", { step: step.id });
@@ -257,6 +281,16 @@ class App {
     this.code.draw();
     this.inspector.drawOutcome();
     this.tabs.draw();
+    if (this.outcome.refusal && draft.step === null && this.view.coach !== "off") this.askRemedy();
+  }
+
+  askRemedy() {
+    const { outcome } = this;
+    this.link.latest("remedy", this.request(), ({ result }) => {
+      if (!result || outcome !== this.outcome) return;
+      outcome.refusal.remedy = result;
+      this.code.draw();
+    });
   }
 
   preview() {
@@ -276,6 +310,7 @@ class App {
     const isApplied = !reply.error && !reply.result.refusal;
     Object.assign(draft, { keepOpen: false, isApplying: false, hasApplied: draft.hasApplied || isApplied });
     if (isApplied) this.report(reply);
+    if (isApplied && draft.idea && this.tabs.name === "Coach") this.suggest();
     if (this.draft !== draft) return;
     if (draft.hasMovedSince) this.apply({ keepOpen });
     else if (!isApplied) this.showOutcome(draft, view.node, reply);
@@ -313,6 +348,7 @@ class App {
     if (ctrlKey || metaKey) return null;
     if (isInCode && (key === "ArrowUp" || key === "ArrowDown")) return () => this.move(key === "ArrowUp" ? -1 : 1);
     if (isInCode && (key === "ArrowLeft" || key === "ArrowRight")) return () => this.code.fold(this.selected, key === "ArrowLeft");
+    if (letter === "n" && this.isLive && this.view.coach !== "off") return () => this.suggest();
     if (key === "/") return () => this.finder.focus();
     const step = Object.keys(SHORTCUTS).find((name) => SHORTCUTS[name] === letter);
     return step && this.isLive && this.selected != null ? () => this.openByName(step) : null;

@@ -34,6 +34,12 @@ function codeText(line, depth = line.depth) {
   return html("span.text", { style: `--depth: ${depth}` }, tokenSpans(line.tokens));
 }
 
+/** Write a line's share of the time in its cell, and shade the line by it. */
+function showShare(cell, share) {
+  cell.textContent = share == null ? "" : percent(share);
+  cell.parentElement.style.setProperty("--share", share ?? 0);
+}
+
 class CodePane {
   constructor(app) {
     this.app = app;
@@ -101,16 +107,32 @@ class CodePane {
     const folding = [hasOpenNests && button("link", "fold all", () => this.foldAll(true)), hasFolds && button("link", "unfold all", () => this.foldAll(false))];
     const rows = outcome?.diff ? this.preview(outcome.diff) : this.listing(outcome?.refusal);
     const heading = outcome?.diff
-      ? html("div.heading.previewing", {}, html("span", {}, `Preview of ${draft.form.name}`),
+      ? html("div.heading.previewing", {}, html("span", {}, `Preview${draft.idea ? ":" : " of"} ${draft.form.name}`),
           html("span.keys", {}, html("kbd", {}, "Enter"), " applies ", html("kbd", {}, "Esc"), " cancels"))
-      : html("div.heading", {}, html("span", {}, "Loops ", folding),
-          html("span.facts", {}, "Strides"), html("span.facts", {}, "Working set"));
-    fill(this.element, html("div.lines", { "data-node": view.node }, heading, rows));
+      : html("div.heading", {}, html("span", {}, "Loops ", folding, this.app.origin.toggle()),
+          html("span.facts", {}, "Strides"), html("span.facts", {}, "Working set"),
+          isProfiled(view) && html("span", { title: "The measured share of the time. A loop's includes all that is inside it." }, "Time"));
+    fill(this.element, html(`div.lines.${isProfiled(view) && !outcome?.diff ? "timed" : ""}`, { "data-node": view.node }, heading, rows));
+    this.app.origin.draw();
+    this.shade();
     const wanted = [".lwx-refusal", ".lwx-added", '[aria-selected="true"]'];
     reveal(this.element, wanted.map((each) => this.element.querySelector(each)).find(Boolean));
     const chosen = this.element.querySelector('[aria-selected="true"]');
     if (chosen) chosen.id = `${this.app.link.prefix}-chosen`;
     this.element.setAttribute("aria-activedescendant", chosen?.id ?? "");
+  }
+
+  /** In place, since a profile comes at any moment, and must not undo the user's scrolling. */
+  shade() {
+    const shares = this.app.findings.profile?.shares ?? {};
+    for (const cell of this.element.querySelectorAll(".lwx-share")) showShare(cell, shares[cell.dataset.place]);
+    this.app.origin.shade(shares);
+  }
+
+  /** A place, and all that are inside it. */
+  within(place) {
+    const lines = this.outline().filter((line) => line.place === place || line.around.some((loop) => loop.place === place));
+    return new Set(place == null ? [] : lines.map((line) => line.place));
   }
 
   row(line, state, ...extras) {
@@ -139,14 +161,17 @@ class CodePane {
     const { view } = this.app;
     const isMarked = (line) => refusal?.places.includes(line.place);
     const lines = this.shownLines();
+    // A block's init has a line of its own. The time goes on the last, which is its store.
+    const lastLines = new Map(lines.map((line) => [line.place, line]));
     const rows = lines.map((line) => {
       const place = view.places[line.place];
-      const state = isMarked(line) ? "marked" : view.created.includes(line.place) ? "fresh" : "";
-      if (place?.type !== "loop") return this.row(line, `wide.${state}`);
+      const state = isMarked(line) ? "marked" : this.app.origin.marks(line.place) ? "kin" : view.created.includes(line.place) ? "fresh" : "";
+      const share = place && lastLines.get(line.place) === line && isProfiled(view) && html("span.share", { "data-place": line.place });
+      if (place?.type !== "loop") return this.row(line, `wide.${state}`, share);
       // Where there are many buffers, the room goes to those that the loop moves through.
       const shown = place.buffers.filter((each) => each.stride !== 0 || place.buffers.length <= 4);
       const strides = html("span.strides.facts", {}, shown.map(strideChip));
-      return this.row(line, state, strides, workingSet(place, view.capacities));
+      return this.row(line, state, strides, workingSet(place, view.capacities), share);
     });
     if (refusal) {
       const last = lines.findLastIndex(isMarked);
@@ -155,13 +180,14 @@ class CodePane {
     return rows;
   }
 
-  refusal({ summary, hint, location, isCertain, isDrawable }, isElsewhere) {
+  refusal({ summary, hint, location, isCertain, isDrawable, remedy }, isElsewhere) {
     return html("div.refusal", { role: "alert" },
       html("strong", {}, summary),
       isElsewhere && location && html("pre", {}, location),
       !isCertain && html("div", {}, "It may be harmless, but that could not be proved."),
       hint && html("div", {}, hint),
-      isDrawable && button("button", "Show me why", () => this.app.tabs.open("Order")));
+      isDrawable && button("button", "Show me why", () => this.app.tabs.open("Order")),
+      remedy && html("div.remedy", {}, html("b", {}, "A way round: "), remedy.hint ?? [remedy.title, " ", button("button", "Preview", () => this.app.openIdea(remedy))]));
   }
 
   preview(diff) {

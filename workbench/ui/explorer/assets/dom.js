@@ -59,10 +59,10 @@ function keepingFocus(part, draw) {
 }
 
 /** Scroll `pane`, and nothing around it, until `element` shows. */
-function reveal(pane, element) {
+function reveal(pane, element, margin = 24) {
   if (!element) return;
   const [outer, inner] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
-  if (inner.top < outer.top + 24) pane.scrollTop -= outer.top + 24 - inner.top;
+  if (inner.top < outer.top + margin) pane.scrollTop -= outer.top + margin - inner.top;
   else if (inner.bottom > outer.bottom) pane.scrollTop += inner.bottom - outer.bottom + 8;
 }
 
@@ -104,6 +104,7 @@ function inUnits(value, units, base) {
 
 const formatSeconds = (seconds) => inUnits(seconds * 1e9, ["ns", "µs", "ms", "s"], 1000);
 const formatBytes = (bytes) => inUnits(bytes, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
+const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
 const counted = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const range = (count) => Array.from({ length: count }, (_, n) => n);
 const product = (numbers) => numbers.reduce((total, each) => total * each, 1);

@@ -30,18 +30,30 @@ class Inspector {
   constructor(app) {
     this.app = app;
     this.element = html("div.inspector");
-    this.problem = html("div");
+    [this.problem, this.findings] = [html("div"), html("div")];
   }
 
   draw() {
     const { view, selected, draft } = this.app;
     const place = view.places[selected];
     keepingFocus(this.element, () => {
-      if (draft?.step != null) fill(this.element, this.form());
-      else if (place) fill(this.element, this.title(place), draft ? this.form() : this.steps(place));
-      else fill(this.element, this.welcome());
+      if (draft?.step != null || draft?.idea) fill(this.element, this.form());
+      else if (place) fill(this.element, this.title(place), draft ? this.form() : [this.findings, this.steps(place)]);
+      else fill(this.element, this.welcome(), this.findings);
     });
     this.drawOutcome();
+    this.drawFindings();
+  }
+
+  /** Under a title it has one line whether or not there is a profile yet, so that no step moves. */
+  drawFindings() {
+    const { app } = this;
+    const { profile } = app.findings;
+    const open = (label, tab) => app.tabs.names.includes(tab) ? button("link", label, () => app.tabs.open(tab), { "data-key": tab, title: label }) : label;
+    const summary = profile?.code?.[app.selected];
+    keepingFocus(this.findings, () => fill(this.findings, app.selected == null
+      ? profile?.diagnosis && html("div.diagnosis", {}, html("h5", {}, "Where the time goes"), open(profile.diagnosis.title, "Coach"))
+      : isProfiled(app.view) && html("div.compiled", {}, open(summary ?? "Assembly", "Assembly"))));
   }
 
   /** Only what a preview changes, so that a slider is not replaced while it is being dragged. */
@@ -64,7 +76,8 @@ class Inspector {
         key(["S", "R", "F", "T"], "split, reorder, fuse, tile"),
         key(["P", "V", "U"], "parallel, vectorize, unroll"),
         key(["Enter"], "apply"),
-        key(["Z", "Y"], "undo, redo")));
+        key(["Z", "Y"], "undo, redo"),
+        this.app.view.coach !== "off" && key(["N"], "what next?")));
   }
 
   /** For a reader: which step this is. */
@@ -110,7 +123,7 @@ class Inspector {
 
   form() {
     const { app } = this;
-    const { form, step, title } = app.draft;
+    const { form, step, title, idea } = app.draft;
     const events = {
       changed: () => app.preview(),
       redraw: () => {
@@ -120,13 +133,13 @@ class Inspector {
       released: () => step != null && app.apply({ keepOpen: true }),
     };
     return html("div.form", {},
-      step != null ? html("h4", {}, title) : html("div.form-name", {}, form.name),
+      step != null || idea ? html("h4", {}, title ?? idea.title) : html("div.form-name", {}, form.name),
       step != null && html("p.muted", {}, "The steps after it are replayed. The old line stays as a branch."),
-      formFields(form, events),
+      idea ? ideaFacts(idea) : formFields(form, events),
       this.problem,
       html("div.actions", {},
         button("button.primary.apply", "Apply", () => app.apply(), { "data-key": "apply" }),
         button("button", step != null ? "Close" : "Cancel", () => app.cancel(), { "data-key": "cancel" })),
-      html("p.about.muted", {}, prose(form.about)));
+      idea ? codeBlock(idea.scriptLines) : html("p.about.muted", {}, prose(form.about)));
   }
 }

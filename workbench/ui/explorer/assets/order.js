@@ -99,11 +99,11 @@ function sharpCanvas(width, height, label) {
 
 class OrderPicture {
   constructor(data, preferredBlock, width, height, fontSize) {
-    Object.assign(this, { data, width, height: height - 6.4 * fontSize, now: 0 });
+    Object.assign(this, { data, width, height: height - (data.cache ? 7.7 : 6.4) * fontSize, now: 0 });
     this.buffers = data.buffers.map((each) => new Grid(`${each.name} [${each.shape.join("×")}]`, each.axes));
     this.iterations = data.iterations.map(([moment, block, point, loops, touches]) => ({
       moment, block, point, loops,
-      touches: touches.map(([n, at, isWrite]) => ({ grid: this.buffers[n], cell: this.buffers[n].cellOf(at), isWrite })),
+      touches: touches.map(([n, at, isWrite, isMiss]) => ({ grid: this.buffers[n], cell: this.buffers[n].cellOf(at), isWrite, isMiss })),
     }));
     this.dependences = data.dependences.map(([first, second, kind, isBroken]) =>
       ({ first: this.iterations[first], second: this.iterations[second], kind, isBroken }));
@@ -199,8 +199,9 @@ class OrderPicture {
     const past = this.inOrder.filter((each) => each.moment <= now);
     const running = past.filter((each) => each.moment === now);
     this.drawBuffers(past, colours);
+    const misses = this.drawMisses(past, colours);
     this.drawSpace(past, colours);
-    this.drawCaption(running);
+    this.drawCaption(running, misses);
   }
 
   drawBuffers(past, { accent, write }) {
@@ -215,6 +216,27 @@ class OrderPicture {
         grid.paint(this.pen, cell, isWrite ? write : accent, age ? 0.1 + 0.5 * Math.exp(-age / memory) : 1);
       }
     }
+  }
+
+  /** A dot on each element that has missed the cache, larger the more often; and each buffer's count. */
+  drawMisses(past, { bad }) {
+    const { pen } = this;
+    const tallies = new Map(this.buffers.map((grid) => [grid, { touches: 0, misses: 0, cells: new Map() }]));
+    for (const { grid, cell, isMiss } of past.flatMap((each) => each.touches)) {
+      const tally = tallies.get(grid);
+      tally.touches++;
+      tally.misses += Boolean(isMiss);
+      if (isMiss) tally.cells.set(cell, (tally.cells.get(cell) ?? 0) + 1);
+    }
+    Object.assign(pen, { fillStyle: bad, globalAlpha: 0.9 });
+    for (const [grid, { cells }] of tallies) {
+      for (const [cell, count] of cells) {
+        pen.beginPath();
+        pen.arc(...grid.centre(cell), grid.size * Math.min(0.12 * Math.sqrt(count), 0.36), 0, 2 * Math.PI);
+        pen.fill();
+      }
+    }
+    return [...tallies.values()].map(({ misses, touches }, n) => `${this.data.buffers[n].name} ${misses} of ${touches}`).join(", ");
   }
 
   drawSpace(past, colours) {
@@ -259,8 +281,8 @@ class OrderPicture {
     }
   }
 
-  drawCaption(running) {
-    const { blocks, isScaled, isWhole, isRefused, hasDataLoops } = this.data;
+  drawCaption(running, misses) {
+    const { blocks, isScaled, isWhole, isRefused, hasDataLoops, cache } = this.data;
     const { name, loops } = blocks[running[0].block];
     const values = loops.map(([loop, extent], n) => {
       const differs = running.some((each) => each.loops[n] !== running[0].loops[n]);
@@ -273,6 +295,7 @@ class OrderPicture {
     fill(this.caption,
       html("div", {}, html("code", {}, `${name}: ${values.join(" ")}`)),
       html("div", {}, html("span.swatch.read"), "read ", html("span.swatch.written"), "written ",
-        html(`span.${isRefused ? "bad" : "muted"}`, {}, story)));
+        html(`span.${isRefused ? "bad" : "muted"}`, {}, story)),
+      cache && html("div", { title: cache }, html("span.swatch.missed"), `misses: ${misses}`, html("span.muted", {}, cache)));
   }
 }

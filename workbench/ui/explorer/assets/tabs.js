@@ -3,13 +3,13 @@
 const SOURCES = { Lowered: "lowered", LLVM: "llvm", Assembly: "asm", CUDA: "cuda" };
 const CPUS = [["", "This CPU"], ["avx2", "AVX2"], ["avx512", "AVX-512"], ["neon", "NEON"]];
 const TABS = {
-  cpu: ["Time", "Sizes", "Order", "Roofline", "Python", "Lowered", "LLVM", "Assembly", "CUDA"],
-  cuda: ["Time", "Sizes", "Threads", "Order", "Python", "Lowered", "CUDA"],
-  emulator: ["Threads", "Order", "Python", "Lowered", "CUDA"],
+  cpu: ["Time", "Coach", "Explain", "Sizes", "Order", "Roofline", "Python", "Lowered", "LLVM", "Assembly", "CUDA"],
+  cuda: ["Time", "Coach", "Explain", "Sizes", "Threads", "Order", "Python", "Lowered", "CUDA"],
+  emulator: ["Threads", "Coach", "Explain", "Order", "Python", "Lowered", "CUDA"],
   reference: ["Order", "Python"],
 };
 /** What a saved page can show, beside its changes. */
-const recordedTabs = (target) => ({ cpu: ["Time", "Sizes", "Order"], cuda: ["Time", "Sizes", "Threads"], emulator: ["Threads"] })[target] ?? ["Order"];
+const recordedTabs = (target) => ({ cpu: ["Time", "Coach", "Sizes", "Order"], cuda: ["Time", "Sizes", "Threads"], emulator: ["Threads"] })[target] ?? ["Order"];
 
 class Tabs {
   constructor(app) {
@@ -23,12 +23,15 @@ class Tabs {
   }
 
   get names() {
-    return this.offered.filter((name) => name !== "Sizes" || this.app.view.sizes.some((each) => each.isSize));
+    const { sizes, coach } = this.app.view;
+    const isShown = { Sizes: sizes.some((each) => each.isSize), Coach: coach !== "off", Explain: coach !== "off" };
+    return this.offered.filter((name) => isShown[name] ?? true);
   }
 
   open(name) {
     if (!this.offered.includes(name)) this.offered.push(name);
     if ((name === "Sizes") !== (this.name === "Sizes")) this.app.link.ask("sweep", { is_wanted: name === "Sizes" });
+    if (name === "Explain" || this.name === "Explain") this.app.link.ask("explain", { is_wanted: name === "Explain" });
     this.name = name;
     if (name === "Roofline") this.app.link.ask("roofs");
     this.draw();
@@ -44,9 +47,12 @@ class Tabs {
 
   /** What the open tab depends on. It is drawn again only when that changes. */
   get subject() {
-    const { view, timings, draft, compared } = this.app;
+    const { view, timings, draft, compared, findings } = this.app;
     const shared = [this.name, view.kernel, view.node, view.sizes, this.element.clientWidth, this.element.clientHeight, this.app.element.dataset.theme];
     if (["Time", "Sizes", "Roofline"].includes(this.name)) shared.push(timings, view.history);
+    if (this.name === "Coach") shared.push(findings, timings.isPaused, draft?.idea?.key);
+    if (this.name === "Explain") shared.push(findings.explanation, findings.isWaiting);
+    if (this.name === "Assembly") shared.push(Boolean(findings.profile));
     if (this.name === "Order") shared.push(draft);
     if (this.name === "Python") shared.push(view.script);
     if (this.name === "Compare") shared.push(compared, view.isExact, timings.steps);
@@ -55,6 +61,7 @@ class Tabs {
 
   draw() {
     if (!this.names.includes(this.name)) return this.open(this.names[0]);
+    if (this.name === "Assembly") markAssembly(this.app, this.panel);
     const subject = this.subject;
     if (subject === this.drawn || !this.panel.clientWidth) return;
     this.drawn = subject;
@@ -77,6 +84,7 @@ class Tabs {
   show(content) {
     this.panel.removeAttribute("aria-busy");
     keepingFocus(this.panel, () => fill(this.panel, content));
+    if (this.name === "Assembly") markAssembly(this.app, this.panel);
   }
 
   /** Ask for the tab's data, and draw it unless the tab has moved on by then. */
@@ -104,6 +112,14 @@ class Tabs {
     this.show(rooflineChart(this.app, this.level, choose, width, height));
   }
 
+  drawCoach() {
+    this.show(coachPanel(this.app));
+  }
+
+  drawExplain() {
+    this.show(explanationPanel(this.app));
+  }
+
   drawPython() {
     const { script, scriptLines } = this.app.view;
     this.show([copyButton(script), codeBlock(scriptLines)]);
@@ -117,9 +133,9 @@ class Tabs {
     };
     const cpus = given.form === "asm" && html("div.controls", {}, CPUS.map(([arch, label]) =>
       button("toggle", label, () => choose(arch), { "aria-pressed": String(arch === this.arch), "data-key": label })));
-    this.fetch("source", given, ({ note, sections, text }) => [
-      copyButton(text), cpus, note && notice(note),
-      sections.map(({ title, lines }) => [title && html("h5", {}, title), codeBlock(lines)]),
+    this.fetch("source", given, (source) => [
+      copyButton(source.text), cpus, source.note && notice(source.note),
+      cpus ? assemblyListing(this.app, source) : source.sections.map(({ title, lines }) => [title && html("h5", {}, title), codeBlock(lines)]),
     ], cpus);
   }
 

@@ -23,11 +23,21 @@ class LiveApp extends App {
     ];
   }
 
+  /** Code, as for a dashboard's best trial, may ask for the explanation. */
+  draw() {
+    super.draw();
+    const { explained } = this.view;
+    if (explained > (this.explained ?? 0)) this.tabs.open("Explain");
+    this.explained = Math.max(explained, this.explained ?? 0);
+  }
+
   lastTools() {
     const { isPaused } = this.timings;
     return [
       this.isTimed && tool("toggle", "Timing", () => this.command("pause", { is_paused: !isPaused }),
         { "aria-pressed": String(!isPaused), title: "Build, check and time each step in the background" }),
+      this.view.coach !== "off" && tool("button", this.view.coach === "hints" ? "Hint" : "Suggest", () => this.suggest(),
+        { title: "Try some next steps in the background (N)" }),
       tool("button.primary", "Tune", () => this.tune(), { title: "Search on from this schedule" }),
     ];
   }
@@ -82,9 +92,9 @@ class LiveApp extends App {
 function render({ model, el }) {
   const app = new LiveApp(model);
   el.append(html("style", {}, model.get("hiding_rule")));
+  app.link.ask("watch", { change: 1 });
   const unmount = app.mount(el);
   const leave = joinNotebook(model, app.element, "Every step is saved. Run the cell again, and press Restore.");
-  app.link.ask("watch", { change: 1 });
   return () => {
     leave();
     unmount();
