@@ -121,14 +121,23 @@ class Target:
     interpreter). For a CPU, `threads` defaults to the CPUs that this process may use, and `arch`
     is "host", "avx2", "avx512", "avx512vnni", "neon" or "neondot". For a GPU, `arch` is a name
     such as "sm_80"; without one, it is that of the device.
+
+    With `online_softmax=False`, default schedules and searches never take the step of that name,
+    which rounds differently from the loops that it replaces.
     """
 
     kind: str
     threads: int
     arch: str | None
+    online_softmax: bool
 
     def __init__(
-        self, kind: str = "cpu", threads: int | None = None, arch: str | None = None
+        self,
+        kind: str = "cpu",
+        threads: int | None = None,
+        arch: str | None = None,
+        *,
+        online_softmax: bool = True,
     ) -> None:
         if kind not in KINDS:
             raise ArgumentError(f"Unknown target {kind!r}. Choose one of: {', '.join(KINDS)}.")
@@ -151,9 +160,16 @@ class Target:
             if arch != "host" and arch not in _ARCHITECTURES:
                 choices = ", ".join(["host", *_ARCHITECTURES])
                 raise ArgumentError(f"Unknown CPU architecture {arch!r}. Choose one of: {choices}.")
+        if not isinstance(online_softmax, bool):
+            raise ArgumentError(f"online_softmax is True or False, not {online_softmax!r}.")
+        object.__setattr__(self, "online_softmax", online_softmax)
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "threads", threads)
         object.__setattr__(self, "arch", arch)
+
+    def __repr__(self) -> str:
+        rest = "" if self.online_softmax else ", online_softmax=False"
+        return f"Target(kind={self.kind!r}, threads={self.threads}, arch={self.arch!r}{rest})"
 
     @property
     def is_gpu(self) -> bool:

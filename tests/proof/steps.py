@@ -44,6 +44,7 @@ WEIGHTS = {
     "unsafe_set_dtype": 0.01,
     "unsafe_hide_buffer_access": 0.01,
     "annotate_buffer_access": 0.01,
+    "online_softmax": 0.01,
 }
 EARLY = {"rfactor", "private_bins", "privatize", "split_at", "wavefront", "decompose_reduction"}
 EARLY |= {"decompose_padding", "fuse_reduction_epilogue", "pad_einsum", "cache_index"}

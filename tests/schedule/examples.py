@@ -25,6 +25,18 @@ def chain(A: f32[8, 6], C: f32[8, 6]):
     for i, j in grid(8, 6):
         C[i, j] = B[i, j] + 1.0
 """
+WEIGHTED = """
+def weighted(S: f32[8], V: f32[8], Y: f32[1]):
+    top = -inf
+    for j in range(8):
+        top = max(top, S[j])
+    total = 0.0
+    mixed = 0.0
+    for j in range(8):
+        total += exp(S[j] - top)
+        mixed += exp(S[j] - top) * V[j]
+    Y[0] = mixed / total
+"""
 PAIR = """
 def pair(A: f32[8], B: f32[8], C: f32[8]):
     for i in range(8):
@@ -204,6 +216,7 @@ EXAMPLES = {
         (ROWS, 'sch.decompose_reduction("S", "i")', 'sch.compose_reduction("S_update")'),
         (ROWS, 'sch.split("k", [2, 3])', 'sch.rfactor("k_1", factor_axis=1)'),
         (HISTOGRAM, 'sch.private_bins("i", copies=2)'),
+        (WEIGHTED, 'sch.online_softmax("Y", keys=4)'),
     ],
     "Storage": [
         (SCRATCH, 'sch.privatize("i", "s")'),

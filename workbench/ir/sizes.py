@@ -184,7 +184,10 @@ def _tight_block(block: Block) -> Block | None:
         old = block.iterators[position]
         own = split_condition(block.condition)[0] if old in block.reduced else ()
         new = _shortened(old, [tidy([*block.domain, *own])])
-        if new.extent >= LONG:
+        if old.extent >= LONG and (loop := block.bindings[position].as_var) and loop.extent < LONG:
+            # It keeps its loop's range, since a guard for less would look like the work of a step.
+            new = old._replace(extent=loop.high + 1 - old.start)
+        elif new.extent >= LONG:
             new = new._replace(extent=min(new.high, block.bindings[position].high) + 1 - new.start)
         new = new._replace(extent=max(new.extent, 1))
         if new != old:

@@ -1,13 +1,15 @@
 """Ready kernels: `wb.ops.matmul(m, n, k)` and the rest.
 
 `kernels` has the public functions. They and the layers of a model are put together from the same
-parts: the `builder` package, and `linear`, `winograd`, `statistics` and `activations`.
+parts: the `builder` package, and `linear`, `winograd`, `statistics`, `softmax_products` and
+`activations`.
 """
 
 from workbench.ops.kernels import (
     activation,
     add,
     argmax,
+    attention,
     avg_pool,
     concat,
     conv,
@@ -32,6 +34,7 @@ __all__ = [
     "activation",
     "add",
     "argmax",
+    "attention",
     "avg_pool",
     "concat",
     "conv",

@@ -17,11 +17,13 @@ from workbench.builder.tensors import Tensor, cast, wide, widened
 from workbench.builder.views import axes_of, axis_of
 from workbench.errors import ArgumentError
 from workbench.frontend.foreign import borrowed
-from workbench.ir.dtypes import ALL, DType, f32, find_dtype, i64
+from workbench.ir.dtypes import ALL, DType, boolean, f32, find_dtype, i64
+from workbench.ir.expr import holds
 from workbench.ir.program import Kernel
 from workbench.ops import linear, statistics
 from workbench.ops.activations import activated
 from workbench.ops.linear import SlidingWindow
+from workbench.ops.softmax_products import attended, by_place, masked, scores_of
 
 #: One number for every axis, or a number for each.
 Sizes: TypeAlias = int | Sequence[int]
@@ -242,6 +244,46 @@ def softmax(shape: Sizes, axis: int = -1, dtype: Any = f32, *, log: bool = False
     builder, x = _start(shape, dtype, True)
     result = statistics.softmax(builder, x, [axis_of(axis, x.rank)], log)
     return _finish(builder, "log_softmax" if log else "softmax", result, x.dtype)
+
+
+def attention(
+    heads: int,
+    length: int,
+    width: int,
+    dtype: Any = f32,
+    *,
+    batch: Sizes = (),
+    keys: int | None = None,
+    key_heads: int | None = None,
+    causal: bool = False,
+    mask: str | None = None,
+    scale: float | None = None,
+) -> Kernel:
+    """`Y = softmax(scale * Q @ K.T) @ V`, each of the shape `[*batch, heads, length, width]`.
+
+    K and V may have another length, `keys`, and fewer heads, `key_heads`. `scale` is by default
+    `width ** -0.5`. With `causal`, query `i` sees the keys up to `i`. With `mask`, a parameter
+    `Mask[length, keys]` comes before Y: "additive" is added to the scores, and "boolean" is true
+    where a key counts. A query that no key counts for gets zeros.
+    """
+    dtype, builder = checked_dtype(dtype, True), KernelBuilder()
+    keys, key_heads = length if keys is None else keys, heads if key_heads is None else key_heads
+    heads, length, width, keys, key_heads = checked_sizes([heads, length, width, keys, key_heads])
+    if key_heads != heads and (not key_heads or heads % key_heads):
+        raise ArgumentError(f"heads must be a multiple of key_heads, not {heads} and {key_heads}.")
+    if mask not in (None, "additive", "boolean"):
+        raise ArgumentError(f'mask is None, "additive" or "boolean", not {mask!r}.')
+    if not isinstance(scale, numbers.Real | None):
+        raise ArgumentError(f"scale is a number, not {scale!r}.")
+    q = builder.input("Q", (*checked_sizes(batch), heads, length, width), dtype)
+    k, v = (builder.input(x, (*q.shape[:-3], key_heads, keys, width), dtype) for x in "KV")
+    scores = scores_of(builder, q, k, max(width, 1) ** -0.5 if scale is None else float(scale))
+    if mask:
+        kind = boolean if mask == "boolean" else dtype
+        scores = masked(scores, builder.input("Mask", (length, keys), kind))
+    if causal:
+        scores = by_place(scores, lambda position: holds(position[-2] - position[-1]))
+    return _finish(builder, "attention", attended(builder, scores, v), dtype)
 
 
 def layer_norm(shape: Sizes, axis: int = -1, dtype: Any = f32, *, epsilon: float = 1e-5) -> Kernel:

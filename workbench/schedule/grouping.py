@@ -43,7 +43,7 @@ _PRIMITIVES_OF = {
     _Theme.INNERMOST: "unroll vectorize tensorize blockize",
     _Theme.THREADS: "parallel bind",
     _Theme.FUSION: "compute_at reverse_compute_at compute_inline reverse_compute_inline merge "
-    "merge_shifted fuse_reduction_epilogue rolling_buffer",
+    "merge_shifted fuse_reduction_epilogue rolling_buffer online_softmax",
     _Theme.PARTIAL_SUMS: "rfactor private_bins",
     _Theme.COPY: "cache_read cache_write reindex_cache_read reindex_cache_write read_at write_at "
     "cache_inplace reindex pack transform_layout",

@@ -11,10 +11,13 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from workbench.analysis.attention import maxima_of
 from workbench.analysis.verify import verify
 from workbench.errors import ArgumentError, Error, ParseError
 from workbench.folders import cache_folder
@@ -276,7 +279,7 @@ class Database:
         if found or target.kind != "cpu" or not target.threads == available_threads() < whole:
             return found
         # Under a CPU quota, what was tuned here for all of the machine's CPUs still serves.
-        return self._select(kernel, Target("cpu", whole, target.arch), *query)
+        return self._select(kernel, replace(target, threads=whole), *query)
 
     def relatives(self, kernel: Kernel, target: Target) -> list[Kernel]:
         """Other sizes of a kernel that have records for a target."""
@@ -351,6 +354,10 @@ class Database:
     def _select(
         self, kernel: Kernel, target: Target, condition: str, order: str, limit: int = -1
     ) -> Sequence[Record]:
+        if not target.online_softmax and maxima_of(kernel):
+            every = self._select(kernel, replace(target, online_softmax=True), condition, order)
+            plain = (x for x in every if all(step.name != "online_softmax" for step in x.trace))
+            return list(islice(plain, None if limit < 0 else limit))
         query = "SELECT id, script FROM kernels WHERE workload = ?"
         scripts = dict(self._file.read(query, structural_key(kernel)))
         # The index alone answers this, however many records there are.

@@ -34,7 +34,7 @@ MAX_UNROLLED = 16
 #: here, and the others make no code faster on a CPU, or need an aim that a suggestion lacks.
 UNDRAWN = frozenset(
     """
-    split fuse reorder tile parallel vectorize unroll rfactor pack
+    split fuse reorder tile parallel vectorize unroll rfactor pack online_softmax
     add_unit_loop annotate unannotate bind blockize tensorize double_buffer set_scope set_dtype
     skew reorder_block_iter_var transform_block_layout loop_partition cache_index cache_read
     cache_write cache_inplace reindex reindex_cache_write decompose_reduction pad_einsum

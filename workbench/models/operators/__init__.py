@@ -2,6 +2,7 @@
 
 from workbench.models.onnx_call import OPERATORS
 from workbench.models.operators import (
+    attention,
     elementwise,
     indexing,
     networks,
@@ -13,6 +14,7 @@ from workbench.models.operators import (
 
 __all__ = [
     "OPERATORS",
+    "attention",
     "elementwise",
     "indexing",
     "networks",

@@ -16,6 +16,7 @@ from workbench.schedule.primitives import (  # noqa: F401
     lookup,
     loops,
     motion,
+    online,
     overrides,
     packing,
     padding,

@@ -2,7 +2,7 @@
 
 `rules` gives each nest its sketches: `tiling` for reductions with a register tile, `lanewise` for
 those along a dense axis, `maps` for elementwise work, and `dependent` for the rest. `shared_tile`
-puts a chain of nests under one loop.
+puts a chain of nests under one loop, and `attention` makes a softmax and its products one pass.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ from workbench.ir.program import Kernel
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.schedule import Schedule
 from workbench.space.common_steps import attempt, working_kernel
+from workbench.space.cpu.attention import one_pass_sketches
 from workbench.space.cpu.intrinsics import IntrinsicRule
 from workbench.space.cpu.rules import cautious_sketch, nest_sketches
 from workbench.space.cpu.shared_tile import shared_tiles
+from workbench.space.online import with_rest
 from workbench.space.prepare import prepare
 from workbench.space.sketch import Acceptance, Postprocessor, Rule, Sketch
 from workbench.target import Target
@@ -32,6 +34,7 @@ def all_sketches(kernel: Kernel, target: Target) -> list[Sketch]:
             seen.add(prepared)
             found += shared_tiles(prepared, target, eagerly) if separates else []
             found += nest_sketches(prepared, target, separates, eagerly)
+    found += with_rest(one_pass_sketches(kernel, target), kernel, target, all_sketches)
     return sorted(found, key=lambda sketch: sketch.cost(sketch.default()))
 
 

@@ -105,6 +105,7 @@ class Names:
         target, text = task.target, ""
         if target != Target(target.kind):
             given = ", ".join(map(literal, (target.kind, target.threads, target.arch)))
+            given += "" if target.online_softmax else ", online_softmax=False"
             text = f", target={self._package}.Target({given})"
         elif target.kind != "cpu":
             text = f", target={literal(target.kind)}"

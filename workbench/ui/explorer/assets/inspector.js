@@ -6,7 +6,7 @@ const COMMON = [
   ...Object.keys(SHORTCUTS), "bind", "compute_at", "reverse_compute_at", "compute_inline",
   "reverse_compute_inline", "cache_read", "cache_write", "decompose_reduction", "rfactor",
   "transform_layout", "pack", "skew", "wavefront", "fission", "hoist", "merge_shifted", "split_at",
-  "privatize", "private_bins",
+  "privatize", "private_bins", "online_softmax",
 ];
 
 function table(heading, rows) {
