@@ -257,7 +257,7 @@ class _Matcher(NamedTuple):
     def expr(self, mine: Expr, model: Expr, known: Operands) -> Operands:
         if isinstance(mine, Load) and isinstance(model, Load):
             return self.load(mine, model, known)
-        if isinstance(mine, Const) and mine == model:
+        if not isinstance(mine, Call) and self.is_same(mine, model):
             return known
         if not (
             isinstance(mine, Call)
@@ -276,6 +276,10 @@ class _Matcher(NamedTuple):
                 return self.each(mine.args[::-1], model.args, known)
             except MismatchError as second:
                 raise max(first, second, key=lambda error: error.closeness) from None
+
+    def is_same(self, mine: Expr, model: Expr) -> bool:
+        """For a number, or a value of the loop variables."""
+        return mine == model
 
     def each(self, mine: tuple[Expr, ...], model: tuple[Expr, ...], known: Operands) -> Operands:
         for pair in zip(mine, model, strict=True):
@@ -311,6 +315,9 @@ class _Matcher(NamedTuple):
 
 class _Likeness(_Matcher):
     """Pays no heed to indices and scopes, which steps can change."""
+
+    def is_same(self, mine: Expr, model: Expr) -> bool:
+        return mine == model if isinstance(mine, Const) else type(mine) is type(model)
 
     def load(self, mine: Load, model: Load, known: Operands) -> Operands:
         region = MatchedRegion(mine.buffer, (), ())

@@ -14,7 +14,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ from workbench.ir.index import Var
 from workbench.ir.program import Kernel, Loop, LoopKind, as_kernel
 from workbench.ir.tree import all_loops, fresh_name
 from workbench.lower.pipeline import lower
-from workbench.measure.judge import Run
+from workbench.measure.judge import Judge, Run
 from workbench.measure.worker import Worker, first_reply
 from workbench.runtime.arguments import Array, example_arrays
 from workbench.runtime.build import build_kernel
@@ -254,8 +254,13 @@ def _inputs(kernel: Kernel, seed: int) -> list[Array]:
     return arrays
 
 
+@cache
+def _judges(description: Kernel) -> list[Judge]:
+    target = Target("cpu", 1)
+    return [judge_of(description, target, _inputs(description, seed)) for seed in range(ROUNDS)]
+
+
 def _compare(declared: Intrinsic, _: _Trial) -> None:
-    kernel = declared.description
-    for seed in range(ROUNDS):
-        if fault := judge_of(kernel, Target("cpu", 1), _inputs(kernel, seed)).mismatch(_made[0]):
+    for judge in _judges(declared.description):
+        if fault := judge.mismatch(_made[0]):
             raise WrongResultError(fault.replace("the unscheduled kernel", "the description"))
