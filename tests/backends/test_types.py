@@ -168,7 +168,7 @@ def test_the_judge_allows_for_bf16_and_no_more():
 def test_a_model_with_bf16_weights():
     net = Net(opset=21)
     x = net.weights(5, 32).astype(BFLOAT)
-    w = net.weights(32, 48).astype(BFLOAT)
+    w = net.weights(32, 64).astype(BFLOAT)
     product = net.Cast(net.Relu(net.MatMul(net.input(x.shape, array=x), w)), to=TensorProto.FLOAT)
     (y,) = wb.build(wb.load_onnx(net.model(product)))({"x": x})
     np.testing.assert_allclose(y, np.maximum(f32(x) @ f32(w), 0), rtol=2**-8, atol=1e-5)

@@ -125,7 +125,7 @@ def _element(flattener: Flattener, match: Match, tile: MatchedRegion, axes: Sequ
 def _copy(
     flattener: Flattener, match: Match, param: Buffer, dense: Buffer, is_result: bool
 ) -> Instruction:
-    axes = [Var(f"{dense.name}{n}", extent) for n, extent in enumerate(param.shape)]
+    axes = [Var(f"tile.{n}", extent) for n, extent in enumerate(param.shape)]
     element = _element(flattener, match, match.operands[param.name], axes)
     (address,), axes = element.indices, [axis for axis in axes if axis.extent > 1]
     # Rows that follow each other in memory are one long row.

@@ -23,7 +23,7 @@ from workbench.builder.lengths import (
 from workbench.builder.tensors import Position, Tensor, broadcast, broadcast_shape, cast, full, wide
 from workbench.builder.views import along, is_affine_reshape, padded, reshape, transpose
 from workbench.errors import ArgumentError
-from workbench.ir.dtypes import DType
+from workbench.ir.dtypes import DType, bf16, f32
 from workbench.ir.index import Index
 
 T = TypeVar("T")
@@ -142,6 +142,25 @@ def arranged(
     )
 
 
+def _in_pairs(builder: KernelBuilder, w: Tensor) -> Tensor | None:
+    """A constant bf16 matrix in panels that keep each two rows together, for a dot product."""
+    has_dot = builder.target and "avx512bf16" in builder.target.processor.features
+    width = builder.panel_width(w, f32) if has_dot and (w.dtype, w.rank) == (bf16, 2) else None
+    if width is None:
+        return None
+    depth, columns = fixed(w.shape, "The shape of a constant")
+    if depth % 2 or columns % width:
+        return None
+    panels = builder.packed(
+        w,
+        (columns // width, depth // 2, width, 2),
+        lambda array: array.reshape(depth // 2, 2, -1, width).transpose(2, 0, 3, 1),
+    )
+    return Tensor(
+        w.shape, bf16, lambda p: panels.at([p[1] // width, p[0] // 2, p[1] % width, p[0] % 2])
+    )
+
+
 def _product(builder: KernelBuilder, a: Tensor, b: Tensor, total: DType) -> Tensor:
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     a = cast(broadcast(a, batch + a.shape[-2:]), total)
@@ -172,7 +191,9 @@ def matmul(builder: KernelBuilder, a: Tensor, b: Tensor, total: DType | None = N
     depth = a.shape[-1]
     if b.rank <= 2:
         matrix, rows = (depth, product(b.shape[1:])), as_rows(builder, a)
-        result = _product(builder, rows, arranged(builder, b, matrix, (0, 1)), total)
+        paired = _in_pairs(builder, b) if (a.dtype, total) == (bf16, f32) else None
+        weights = arranged(builder, b, matrix, (0, 1)) if paired is None else paired
+        result = _product(builder, rows, weights, total)
         return reshape(result, a.shape[:-1] + b.shape[1:])
     rows = builder.cheap("A", reshape(a, (1, depth)) if a.rank == 1 else a)
     result = _product(builder, rows, builder.cheap("B", b), total)

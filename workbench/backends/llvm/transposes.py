@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from workbench.backends.llvm.builder import Builder, LlvmValue
 from workbench.backends.llvm.values import ValueEmitter, padded_width
-from workbench.ir.dtypes import DType, boolean, i32
+from workbench.ir.dtypes import DType, boolean, i16, i32
 from workbench.ir.expr import TRUE, Buffer, guarded_loads
 from workbench.ir.index import Index, Var
 from workbench.lower.nodes import Store
@@ -41,13 +41,14 @@ def _columns(code: Builder, rows: Sequence[LlvmValue]) -> list[LlvmValue]:
 def _parts(code: Builder, word: LlvmValue, dtype: DType) -> list[LlvmValue]:
     """The narrow elements in each lane of a vector of 32-bit words."""
     shifted = (code.with_constant("lshr", word, bits) for bits in range(0, 32, dtype.bits))
-    return [code.convert("trunc", each, dtype) for each in shifted]
+    parts = [code.convert("trunc", each, i16 if dtype.is_half else dtype) for each in shifted]
+    return [code.viewed(part, dtype) for part in parts] if dtype.is_half else parts
 
 
 def _fetched(
     values: ValueEmitter, buffer: Buffer, starts: Sequence[Index], count: int
 ) -> list[LlvmValue]:
-    """The columns of `count` elements from each start. Narrow integers travel a word at a time."""
+    """The columns of `count` elements from each start. Narrow ones travel a word at a time."""
     code, rows = values.code, [values.read_run(buffer, start, count) for start in starts]
     if _in_word(buffer.dtype) == 1:
         return _columns(code, rows)
@@ -57,7 +58,7 @@ def _fetched(
 
 
 def _in_word(dtype: DType) -> int:
-    return max(i32.bytes // dtype.bytes, 1) if dtype.is_integer else 1
+    return max(i32.bytes // dtype.bytes, 1)
 
 
 def preload_transposed(values: ValueEmitter, stores: Sequence[Store]) -> None:

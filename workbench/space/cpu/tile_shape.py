@@ -16,6 +16,8 @@ from workbench.target import Processor
 
 #: A reduction loop this short is unrolled whole, and so are all the loops of a short reduction.
 SHORT, SHORT_REDUCTION = 4, 9
+#: For fewer rows, pairing up a bf16 panel costs more than its dot products save.
+MIN_PAIRED_ROWS = 16
 
 
 class DotProduct(NamedTuple):
@@ -53,11 +55,12 @@ class Roles:
 
     @cached_property
     def is_grouped(self) -> bool:
-        """Whether the panel is bytes that lie as a dot product takes them, four steps to a lane."""
+        """Whether the panel lies as a dot product takes it: four bytes or two bf16 to a lane."""
         panel, step = self.panel, Index.of(self.nest.reductions[-1])
-        if panel is None or panel.buffer.dtype is not i8:
+        if panel is None or panel.buffer.dtype not in (i8, bf16):
             return False
-        return panel.strides[self.columns] == 4 and panel.access.indices[-1] == step % 4
+        count = 4 // panel.buffer.dtype.bytes
+        return panel.strides[self.columns] == count and panel.access.indices[-1] == step % count
 
     @cached_property
     def dot_product(self) -> DotProduct | None:
@@ -70,6 +73,8 @@ class Roles:
         has_vnni = not features.isdisjoint({"avx512vnni", "avxvnni"})
         unwidened = (u8, i8) if self.processor.is_arm or self.is_grouped else (u8,) * has_vnni
         if first is second is bf16 and "avx512bf16" in features and self._widens_to(f32):
+            if not self.is_grouped and volume(self.rows) < MIN_PAIRED_ROWS:
+                return None
             found = DotProduct(f"dot_{nest.lanes}x2_bf16bf16f32", 2, None)
         elif not self._widens_to(i32):
             return None
