@@ -4,8 +4,8 @@
 
 `follow` starts from plain loops, takes the top suggestion at most eight times, and gives the speed
 that this reaches over that of the default schedule. `--more` adds the textbook and everyday kernels
-of nests.py, which takes much longer. `first` times the first idea and the whole of `wb.suggest` on a
-256³ matmul, in a new process each time. `overhead` is by how much sampling slows a kernel.
+of nests.py, which takes much longer. `first` times the first idea and all of them on a 256³
+matmul, in a new process each time. `overhead` is by how much sampling slows a kernel.
 """
 
 import argparse

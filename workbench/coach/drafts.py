@@ -96,7 +96,9 @@ class Draft:
         return [depth for depth, loop in enumerate(self.loops) if loop.extent > 1]
 
     def depth_of(self, loop: Any) -> int:
-        return [each.id for each in self.loops].index(loop.id)
+        if loop.id not in (around := [each.id for each in self.loops]):
+            raise ScheduleError(f"{loop.name} is not around {self.name}")
+        return around.index(loop.id)
 
     def marked(self, *kinds: LoopKind) -> list[Loop]:
         return [loop for loop in self.loops if loop.kind in kinds]

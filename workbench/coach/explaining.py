@@ -23,7 +23,7 @@ from workbench.target import Target
 from workbench.tuner.named_steps import NamedStep, NodeName, Revision, taken_steps
 
 #: The themes whose worth lies in the kinds of loops. Without them, the loops keep their shapes.
-_MARKED = (Theme.REGISTERS, Theme.LANES, Theme.THREADS, Theme.UNROLL, Theme.BIND)
+_MARKED = (Theme.REGISTERS, Theme.LANES, Theme.THREADS, Theme.UNROLL)
 #: A variant gets about this many times as long as the schedule, to be timed at all.
 _SLOWEST = 200
 
@@ -47,7 +47,7 @@ class Part:
     @property
     def gain(self) -> str:
         if self.speedup is None:
-            return "the rest does not run without it"
+            return "not measured, since without it the rest cannot be built, or takes too long"
         text = labelled(f"worth {times(self.speedup)}", self.is_estimate, self.is_busy)
         return text + " before what builds on it" * bool(self.without)
 
@@ -112,8 +112,10 @@ def _made_loops(step: Step) -> list[Loop]:
     return [Schedule(step.after).get(each) for each in step.state.outputs]
 
 
-def _changes(group: Group) -> dict[State, NamedStep | None]:
+def _changes(group: Group, steps: Sequence[Step]) -> dict[State, NamedStep | None]:
     """How to do without a group: the steps to leave out, and those to take in the place of some."""
+    if group.theme is Theme.BIND:  # The threads that fetch a copy go too.
+        return {step.state: None for step in steps if step.name == "bind"}
     if group.theme in _MARKED and any(x.name in MARKS for x in group.steps):
         marks = [x for x in group.steps if x.name in MARKS]
         unrolling = [x for x in marks if x.name == "unroll" and group.theme is Theme.REGISTERS]
@@ -176,7 +178,7 @@ class _Explainer:
     def part(self, number: int, lines: Mapping[State, str]) -> Part:
         group, words = self.groups[number], self.words[number]
         self.runner.checkpoint()
-        without, lost = _variant(self.steps, _changes(group))
+        without, lost = _variant(self.steps, _changes(group, self.steps))
         others = {x: None for x in lost if all(x is not step.state for step in group.steps)}
         kernel = _variant(self.steps, others)[0] if others else self.final
         speedup = self.worth(kernel, without)

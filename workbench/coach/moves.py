@@ -79,24 +79,37 @@ def _partial_sums(draft: Draft, depth: int, size: int, joins_in_lanes: bool = Fa
         draft.take("vectorize", loop=_factor(draft, draft.loops[-1], -1))
 
 
+def _lane_options(draft: Draft, depth: int) -> Iterator[Option]:
+    loop, width, last = draft.loops[depth], draft.lanes, len(draft.loops) - 1
+    if loop.extent < 4 or loop.kind is UNROLLED:
+        return
+    if draft.is_reduced(depth) or depth == last:
+        for size in sorted({min(width * count, loop.extent) for count in (1, CHAINS)}):
+            yield partial(_partial_sums, depth=depth, size=size)
+        if loop.extent > 2 * width * CHAINS:
+            yield partial(_partial_sums, depth=depth, size=width * CHAINS, joins_in_lanes=True)
+    for sinks in () if draft.is_reduced(depth) else (False, True)[: 1 + (depth < last)]:
+        yield partial(_vectorize, depth=depth, sinks=sinks)
+        if loop.extent > 2 * width and (depth < last or loop.kind is PARALLEL):
+            yield partial(_vectorize, depth=depth, sinks=sinks, size=width * (1 + sinks))
+
+
+def _runs_along_rows(draft: Draft, depth: int) -> bool:
+    return any(abs(stride or 0) in (1, 2) for stride in draft.strides(depth).values())
+
+
 def lanes(draft: Draft) -> Iterator[Option]:
-    """Choose the loop that takes the vector lanes."""
-    width, last = draft.lanes, len(draft.loops) - 1
+    """Give the vector lanes to a loop that runs along the rows of some buffer."""
     for depth in draft.depths[-5:]:
-        loop = draft.loops[depth]
-        if loop.extent < 4 or loop.kind is UNROLLED:
-            continue
-        if draft.is_reduced(depth) or depth == last:
-            for size in {min(width * count, loop.extent) for count in (1, CHAINS)}:
-                yield partial(_partial_sums, depth=depth, size=size)
-            if loop.extent > 2 * width * CHAINS:
-                yield partial(_partial_sums, depth=depth, size=width * CHAINS, joins_in_lanes=True)
-        if draft.is_reduced(depth):
-            continue
-        for sinks in (False, True) if depth < last else (False,):
-            yield partial(_vectorize, depth=depth, sinks=sinks)
-            if loop.extent > 2 * width and (depth < last or loop.kind is PARALLEL):
-                yield partial(_vectorize, depth=depth, sinks=sinks, size=width * (1 + sinks))
+        if _runs_along_rows(draft, depth):
+            yield from _lane_options(draft, depth)
+
+
+def lanes_across(draft: Draft) -> Iterator[Option]:
+    """Give them to any other loop. That pays where there is much to compute, or no choice."""
+    for depth in [] if draft.marked(VECTORIZED) else draft.depths[-3:]:
+        if not _runs_along_rows(draft, depth):
+            yield from _lane_options(draft, depth)
 
 
 def order(draft: Draft) -> Iterator[Option]:
@@ -337,6 +350,7 @@ MOVES: dict[Move, int] = {
     register_tile: 2,
     lanes: 2,
     threads: 1,
+    lanes_across: 1,
     pack: 2,
     jam: 1,
     transposing_tile: 1,

@@ -42,6 +42,15 @@ class Route(NamedTuple):
     end: Kernel
 
 
+class Stretch(NamedTuple):
+    """The first steps of a route."""
+
+    draft: Draft
+    rest: Route
+    #: The state after the rest too, which tells what those steps are for.
+    arrival: State
+
+
 def _legs(state: State) -> tuple[Leg, ...]:
     legs = []
     for after, step in taken_steps(state):
@@ -59,13 +68,15 @@ def _by_default(kernel: Kernel, target: Target, sizes: Sizes) -> Route:
     return Route(_legs(sch.state), sch.mod.kernels[0])
 
 
-def _arrives(state: State, legs: Sequence[Leg], end: Kernel) -> bool:
+def _arrival(state: State, legs: Sequence[Leg], end: Kernel) -> State | None:
+    """The state after some steps, if they lead to the end."""
     revision = Revision(state)
     with suppress(ScheduleError):
         for leg in legs:
             revision.take(leg.step.name, **leg.step.arguments)
-        return structural_key(revision.kernel) == structural_key(end)
-    return False
+        if structural_key(revision.kernel) == structural_key(end):
+            return revision.sch.state
+    return None
 
 
 def _resumed(subject: Subject) -> Route | None:
@@ -80,7 +91,7 @@ def _resumed(subject: Subject) -> Route | None:
     rest = []
     for leg in legs:
         own.remove(leg.step) if leg.step in own else rest.append(leg)
-    is_open = _arrives(Schedule(subject.kernel).state, rest, end)
+    is_open = _arrival(Schedule(subject.kernel).state, rest, end)
     return Route(tuple(rest), end) if is_open else None
 
 
@@ -147,8 +158,8 @@ def _stretch(start: Draft, legs: Sequence[Leg], count: int) -> tuple[Draft, list
     return draft, rest
 
 
-def stretches(start: Draft, route: Route) -> Iterator[tuple[Draft, Route]]:
-    """Ways to begin a route, the likely fastest first, each with what is left of it."""
+def stretches(start: Draft, route: Route) -> Iterator[Stretch]:
+    """Ways to begin a route, the likely fastest first."""
     legs, options = _by_urgency(route.legs, start.shares), {}
     for count in range(MAX_STEPS + 1):
         start.subject.checkpoint()
@@ -159,10 +170,11 @@ def stretches(start: Draft, route: Route) -> Iterator[tuple[Draft, Route]]:
                 options[draft.kernel] = draft, rest
     for draft, rest in sorted(options.values(), key=lambda x: (x[0].estimate.cycles, len(x[1]))):
         rest = [leg for leg in route.legs if any(leg is each for each in rest)]
-        if _arrives(draft.state, rest, route.end):
-            yield draft, Route(tuple(rest), route.end)
+        if arrival := _arrival(draft.state, rest, route.end):
+            yield Stretch(draft, Route(tuple(rest), route.end), arrival)
     draft = start.around("")
     with suppress(ScheduleError):
         for leg in route.legs[:MAX_STEPS]:
             draft.take(leg.step.name, **leg.step.arguments)
-        yield draft, Route(route.legs[MAX_STEPS:], route.end)
+        if arrival := _arrival(draft.state, route.legs[MAX_STEPS:], route.end):
+            yield Stretch(draft, Route(route.legs[MAX_STEPS:], route.end), arrival)

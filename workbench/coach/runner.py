@@ -11,7 +11,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from workbench.coach.subject import Sizes, Subject
-from workbench.errors import BoundsError, RunError
+from workbench.errors import BoundsError, Error
 from workbench.ir.expr import Buffer
 from workbench.ir.program import Kernel
 from workbench.measure.references import tamings
@@ -82,7 +82,7 @@ class Runner:
         limit = PATIENCE_SECONDS + (PATIENCE_FACTOR * rival if is_timed else 0.0)
         try:
             return self.call(partial(_score, kernel, subject.target, subject.sizes, rival), limit)
-        except (RunError, _OverdueError):
+        except (Error, _OverdueError):
             return None
 
     def ratio(

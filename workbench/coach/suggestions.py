@@ -7,16 +7,16 @@ import math
 import textwrap
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.coach import moves
+from workbench.coach.descriptions import described
 from workbench.coach.drafts import Draft, Move
-from workbench.coach.faults import FAULTS, Nest
 from workbench.coach.routes import Route, route_from, stretches
 from workbench.coach.runner import Runner, Score
 from workbench.coach.subject import Subject, subject_of
-from workbench.coach.themes import Group, Theme, groups_of, steps_of
+from workbench.coach.themes import steps_of
 from workbench.coach.unblocking import unblocked
 from workbench.coach.wording import (
     capitalised,
@@ -25,26 +25,25 @@ from workbench.coach.wording import (
     times,
     traffic_change,
     way_cleared,
-    words_for,
 )
 from workbench.errors import ArgumentError
-from workbench.ir.program import Block, Kernel
-from workbench.ir.tree import named
+from workbench.ir.program import Kernel
 from workbench.schedule.errors import ScheduleError
+from workbench.schedule.history import State
 from workbench.schedule.schedule import Schedule
 from workbench.schedule.trace import Trace
 from workbench.target import Target
 
 #: The most ideas that are listed, and the most drafts that are measured for them.
 MAX_IDEAS, MAX_MEASURED = 5, 9
-#: A smaller gain is too near to noise to be worth a step.
-LEAST_GAIN = 1.05
+#: A smaller gain is too near to noise to be worth a step. A busy machine has more noise.
+LEAST_GAIN, LEAST_GAIN_IF_BUSY = 1.05, 1.15
 #: Moves are tried on at most so many blocks, of those with this share of the estimated time.
 MAX_BLOCKS, HOT_SHARE = 3, 0.1
 #: A draft that is estimated to take this many times as long is not measured.
 HOPELESS = 1.25
 #: Moves that come to this share of a route's speed make it needless. They get so many turns.
-NEAR, MAX_TURNS = 0.85, 6
+NEAR, MAX_TURNS = 0.82, 6
 _REMEMBERED = 256
 
 
@@ -68,7 +67,7 @@ class Idea:
     #: The speedup once the ideas that follow from it are taken too, if it is the first of several.
     leads_to: float | None = None
     #: Whether the ideas that gain more at once were found to end far short of `leads_to`.
-    is_needed: bool = field(default=False, kw_only=True)
+    is_needed: bool = False
 
     @property
     def script(self) -> str:
@@ -113,6 +112,10 @@ class _Trial(NamedTuple):
 
 #: For the kernels that offered ideas lead to, what is left of their route. That saves finding it.
 _onward: OrderedDict[tuple[object, ...], Route] = OrderedDict()
+
+
+def _helps(idea: Idea) -> bool:
+    return idea.speedup >= (LEAST_GAIN_IF_BUSY if idea.is_busy else LEAST_GAIN)
 
 
 def _best(drafts: Iterable[Draft], count: int) -> list[Draft]:
@@ -166,49 +169,22 @@ class _Search:
                 if score := self.runner.attempt(self.subject, draft.kernel, rival):
                     yield _Trial(draft, score)
 
-    def idea(self, trial: _Trial, base: Score, **more: Any) -> Idea:
+    def idea(self, trial: _Trial, base: Score, arrival: State | None = None) -> Idea:
         subject, (draft, score) = self.subject, trial
         speedup = self.runner.ratio(subject, (subject.kernel, base), (draft.kernel, score))
-        groups: dict[Theme, Group] = {}
-        for group in sorted(groups_of(draft.state), key=lambda x: [*Theme].index(x.theme)):
-            is_apart = group.theme in (Theme.COPY, Theme.REGISTERS, Theme.OTHER)
-            if group.theme not in groups or not is_apart:
-                groups.setdefault(group.theme, Group(group.theme, [])).steps.extend(group.steps)
-        words = [words_for(each, draft.sized, subject.target) for each in groups.values()]
-        steps = [step for group in groups.values() for step in group.steps]
-        touched = {name for step in steps for name in step.blocks}
-        hottest = next((x for x in self.start.shares if x in touched), None)
-        block = named(self.start.sized, Block, hottest)[0] if hottest else None
-        if subject.target.is_gpu:
-            cured, outcome = "", traffic_change(base.counts, score.counts) if score.counts else ""
-        else:
-            cured, outcome = self.cured(block, draft), ""
-        reasons = [cured, *(each.reason for each in words[:2]), outcome, way_cleared(steps)]
+        words, place = described(self.start, draft, arrival or draft.state)
+        counted = traffic_change(base.counts, score.counts) if score.counts else ""
         return Idea(
-            capitalised(", and ".join(each.title for each in words[:2])),
-            " ".join(filter(None, reasons)),
-            f"{cured} {words[0].hint}".strip(),
+            words.title,
+            f"{words.reason} {counted}".strip(),
+            words.hint,
             draft.revision.sch.trace,
             speedup,
             draft.kernel,
-            block and block.id,
+            place,
             subject.target.kind == "emulator",
             base.is_busy or score.is_busy,
-            **more,
         )
-
-    def cured(self, block: Block | None, draft: Draft) -> str:
-        """The first fault of a block that the costliest block in its place is free of."""
-        if block is None:
-            return ""
-        others = {x.name for x in self.start.sized.blocks} - {block.name}
-        heirs = [x for x in draft.estimate.blocks if x.block.name not in others]
-        if not heirs:
-            return ""
-        heir = named(draft.sized, Block, max(heirs, key=lambda each: each.points).block.name)[0]
-        target = self.subject.target
-        old, new = Nest(self.start.sized, block, target), Nest(draft.sized, heir, target)
-        return next((fault(old) for fault in FAULTS.values() if fault(old) and not fault(new)), "")
 
     def remember(self, kernel: Kernel, route: Route) -> None:
         _onward[kernel, self.subject.target, self.subject.sizes] = route
@@ -239,9 +215,14 @@ class _Search:
         drafts = itertools.islice(self.drafts(self.start), MAX_MEASURED)
         for trial in self.measured(drafts, base.cost):
             if base.cost > trial.score.cost * LEAST_GAIN:
-                if (idea := self.idea(trial, base)).speedup >= LEAST_GAIN:
+                if _helps(idea := self.idea(trial, base)):
                     best = min(best or trial, trial, key=lambda each: each.score.cost)
                     yield idea
+        yield from self.along_a_route(base, best)
+
+    def along_a_route(self, base: Score, best: _Trial | None) -> Iterator[Idea]:
+        """The next steps to the default schedule, unless the best move leads about as far."""
+        subject = self.subject
         known = _onward.get((subject.kernel, subject.target, subject.sizes))
         route = known or route_from(subject)
         end = self.runner.attempt(subject, route.end, base.cost) if route.legs else None
@@ -250,18 +231,20 @@ class _Search:
         goal = end.cost / NEAR
         if best and (best.score.cost <= goal or (not known and self.reaches(best, goal))):
             return
-        options = dict(itertools.islice(stretches(self.start, route), 2))
+        options = {x.draft: x for x in itertools.islice(stretches(self.start, route), 2)}
         trials = self.measured(_distinct(options), math.inf)
-        if chosen := min(trials, key=lambda each: each.score.cost, default=None):
-            rest = options[chosen.draft]
-            whole = self.runner.ratio(subject, (subject.kernel, base), (route.end, end))
-            is_needed = whole * NEAR > 1
-            idea = self.idea(
-                chosen, base, leads_to=whole if rest.legs else None, is_needed=is_needed
-            )
-            if idea.speedup >= LEAST_GAIN or (is_needed and rest.legs):
-                self.remember(idea.kernel, rest)
-                yield idea
+        if (chosen := min(trials, key=lambda each: each.score.cost, default=None)) is None:
+            return
+        _, rest, arrival = options[chosen.draft]
+        idea = self.idea(chosen, base, arrival)
+        whole = self.runner.ratio(subject, (subject.kernel, base), (route.end, end))
+        is_needed = whole * NEAR > 1
+        if not _helps(idea):
+            # Steps that only prepare are the last resort.
+            if not (is_needed and rest.legs) or (known and best and self.reaches(best, goal)):
+                return
+        self.remember(idea.kernel, rest)
+        yield replace(idea, leads_to=whole if rest.legs else None, is_needed=is_needed)
 
     def on_gpu(self) -> Iterator[Idea]:
         from workbench.coach import gpu_moves  # It loads the GPU's lowering.
@@ -270,7 +253,7 @@ class _Search:
         for name, move in itertools.product(gpu_moves.urgent_blocks(self.start), gpu_moves.MOVES):
             around = self.start.around(name)
             for trial in self.measured(_best(around.tried(move(around)), MAX_MEASURED), base.cost):
-                if (idea := self.idea(trial, base)).speedup >= LEAST_GAIN:
+                if _helps(idea := self.idea(trial, base)):
                     yield idea
 
 

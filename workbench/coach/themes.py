@@ -113,7 +113,8 @@ def register_tile(kernel: Kernel, block: Block) -> list[Loop]:
         tile.insert(0, loops.pop())
     tile = [loop for loop in tile if loop.var not in reducing]
     is_held = bool(loops) and loops[-1].var in reducing
-    return tile if is_held and any(x.kind is LoopKind.UNROLLED for x in tile) else []
+    is_tile = len(tile) > 1 and any(x.kind is LoopKind.UNROLLED for x in tile)
+    return tile if is_held and is_tile else []
 
 
 def _nest(step: Step, final: Kernel) -> object:
@@ -214,10 +215,12 @@ def groups_of(state: State) -> list[Group]:
 def _of_reorder(
     position: int, steps: Sequence[Step], keys: dict[int, Key], fates: dict[int, Key], final: Kernel
 ) -> Key:
-    """A reorder goes with the split whose parts it moves, or else is an idea of its own."""
+    """A reorder goes with the split whose parts it moves, or with the kind that one then gets."""
     moved = {each.id for each in steps[position].places}
     related = [keys[n] for n in range(position) if moved.intersection(steps[n].results)]
     related += [fates[each] for each in moved if fates.get(each, ("",))[0] is Theme.BIND]
+    if not related:
+        related = [key for each in moved if (key := fates.get(each)) and key[0] is not Theme.UNROLL]
     related = [key for key in related if key[0] is not Theme.OTHER]
     own = Theme.ORDER, _nest(steps[position], final)
     return min(related, key=lambda key: [*Theme].index(key[0]), default=own)

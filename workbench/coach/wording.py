@@ -99,8 +99,17 @@ def _lanes(scene: _Scene) -> Words:
     names, blocks = scene.given("vectorize", "tensorize"), blocks_in(scene.loops("vectorize"))
     count = f"{scene.lanes(blocks)} elements" if not scene.target.is_gpu else "neighbours"
     reason = f"One instruction then works on {count}."
+    hint = "Which loop has independent iterations that touch neighbouring elements?"
     if factored := scene.taking("rfactor"):
-        sums = listed(x.buffer.name for step in factored[:1] for x in blocks_in(step.places))
+        made = {name for step in factored for name in step.made}
+        sums = _buffers(
+            x
+            for y in factored
+            for x in blocks_in(y.places)
+            if x.accumulation and x.name not in made
+        )
+        if not any(x.accumulation for y in factored for x in blocks_in(y.places)):
+            sums = listed(scene.given("split")[:1] or scene.given("rfactor"))
         return Words(
             f"reduce {sums} in vector lanes",
             f"Each lane keeps a partial result, and they are joined at the end. {reason}",
@@ -110,11 +119,13 @@ def _lanes(scene: _Scene) -> Words:
         instruction = tensorized[0].named.arguments["tensor_intrin"]
         reason = "One instruction then does the work of a small nest of loops."
         return Words(f"use {instruction}", reason, "Has the hardware an instruction for this?")
-    return Words(
-        f"vectorize {listed(names or scene.given('split'))}",
-        reason,
-        "Which loop has independent iterations that touch neighbouring elements?",
-    )
+    if scene.taking("reorder") and len(loops := scene.loops("vectorize")) == 1:
+        found = footprints(scene.kernel)[loops[0].id]
+        dense = [each.buffer.name for each in found if each.stride == 1]
+        reason = f"It runs along the rows of {listed(dense)}. {reason}" if dense else reason
+        if all(isinstance(each, Block) for each in loops[0].body) and not scene.taking("split"):
+            return Words(f"make {names[0]} the innermost loop, and vectorize it", reason, hint)
+    return Words(f"vectorize {listed(names or scene.given('split'))}", reason, hint)
 
 
 def _threads(scene: _Scene) -> Words:
