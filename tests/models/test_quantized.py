@@ -133,7 +133,7 @@ def test_dynamic_quantization_scales_in_the_epilogue():
     ("name", "depth", "block"), [("int4", 80, 32), ("uint4", 64, 16), ("int8", 31, 0)]
 )
 def test_weights_in_blocks_stay_narrow(name, depth, block, tmp_path):
-    net, columns = Net(opset=21), 70
+    net, columns = Net(opset=21), 120
     low, high = {"int4": (-8, 8), "uint4": (0, 16), "int8": (-128, 128)}[name]
     shape = (-(-depth // block), columns) if block else (columns,)
     codes, zero = (net.rng.integers(low, high, x).astype(name) for x in ((depth, columns), shape))
@@ -170,7 +170,50 @@ def test_onnx_runtimes_blocks(bits, zero, depth):
     net = Net()
     y = blocked_weights(net, net.input((3, depth)), depth, 40, bits, zero)
     (task,) = checked(net, net.Relu(y))
-    assert reads_bytes(task)
+    assert task.ops == ("MatMulNBits", "Relu")
+
+
+@pytest.mark.parametrize(("level", "arch"), [(0, "host"), (4, "host"), (4, "avx2")])
+def test_blocks_are_summed_in_registers_at_any_number_of_rows(level, arch):
+    net, target = Net(), wb.Target("cpu", arch=arch)
+    if not target.runs_here:
+        pytest.skip(f"This CPU has no {arch}.")
+    x = net.input((13, 90), declared=["rows", 90])
+    y = blocked_weights(net, x, 90, 150, zero="packed", accuracy_level=level)
+    run, feeds = built(net, y, target=target), net.feeds["x"]
+    feeds[1, :32] = 0
+    codes, scale, zero = map(onnx.numpy_helper.to_array, net.initializers)
+    codes, zero = (np.stack([x & 15, x >> 4], -1).reshape(*x.shape[:-1], -1) for x in (codes, zero))
+    weights = (codes - zero[:, :3, None].astype("f8")) * scale[..., None]
+    groups = np.pad(feeds, [(0, 0), (0, 6)]).reshape(13, 3, 32)
+    if level:
+        top = abs(groups).max(-1, keepdims=True).clip(1e-30)
+        groups = np.rint(groups * (127 / top)) * (top / 127)
+    for rows in (13, 1):
+        expected = np.einsum("igk,jgk->ij", groups[:rows], weights)
+        np.testing.assert_allclose(run(feeds[:rows])[0], expected, atol=1e-4)
+    (text,) = (kernel.script() for kernel in run.plan.kernels.values())
+    assert ("i8u4i32" in text) == bool(level)
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction"),
+    [("avx512vnni", "vpdpbusd"), ("avx512", "vpmaddubsw"), ("neondot", "sdot"), ("neon", "saddlp")],
+)
+def test_each_processor_has_an_instruction_for_nibbles(arch, instruction):
+    net = Net()
+    y = blocked_weights(net, net.input((1, 64)), 64, 16, accuracy_level=4)
+    assert instruction in built(net, y, target=wb.Target("cpu", arch=arch)).source("asm")
+
+
+@pytest.mark.parametrize("target", ["reference", wb.Target("emulator", arch="sm_80")])
+def test_quantized_products_on_other_targets(target):
+    net = Net()
+    x = net.input((2, 32))
+    sums = net.MatMulInteger(
+        net.QuantizeLinear(x, 0.1), integers(net, "u1", 32, 5), "", np.uint8(9)
+    )
+    checked(net, sums, blocked_weights(net, x, 32, 5), target=target)
 
 
 def test_only_the_rows_looked_up_are_dequantized():

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from workbench.analysis.intrinsics import Code, Intrinsic, register
 from workbench.ir.dtypes import DType, bf16, f32, i8, i16, i32, u8
-from workbench.ir.expr import Buffer, Load, call, cast
+from workbench.ir.expr import Buffer, Expr, Load, call, cast, const
 from workbench.ir.index import Index, Var
 from workbench.ir.program import Block, Kernel
 from workbench.ir.tree import nest
@@ -100,6 +100,48 @@ _BF16_WIDENED = """\
 %r$ = bitcast {F} %u$ to {W}
 """
 
+# Each byte of %b$ holds two numbers from 0 to 15. %a$ meets the low ones, and %d$ the high ones.
+_NIBBLES = """\
+%low$ = and {W} %b$, splat (i32 252645135)
+%down$ = lshr {W} %b$, splat (i32 4)
+%high$ = and {W} %down$, splat (i32 252645135)
+%l$ = bitcast {W} %low$ to {B}
+%h$ = bitcast {W} %high$ to {B}
+%x$ = bitcast {W} %a$ to {B}
+%y$ = bitcast {W} %d$ to {B}
+"""
+_TWO_DOTS = """\
+%s$ = call {W} @DOT({W} %c$, {B} %l$, {B} %x$)
+%r$ = call {W} @DOT({W} %s$, {B} %h$, {B} %y$)
+"""
+# Four products of a nibble and a byte fit in 16 bits, so nothing saturates.
+_NIBBLE_PAIRS = """\
+%p$ = call {H} @{pmaddubsw}({B} %l$, {B} %x$)
+%q$ = call {H} @{pmaddubsw}({B} %h$, {B} %y$)
+%s$ = add {H} %p$, %q$
+%t$ = call {W} @{pmaddwd}({H} %s$, {H} splat (i16 1))
+%r$ = add {W} %c$, %t$
+"""
+_ARM_NIBBLES = """\
+%lw$ = zext {B} %l$ to <16 x i16>
+%hw$ = zext {B} %h$ to <16 x i16>
+%xw$ = sext {B} %x$ to <16 x i16>
+%yw$ = sext {B} %y$ to <16 x i16>
+%pl$ = mul <16 x i16> %lw$, %xw$
+%ph$ = mul <16 x i16> %hw$, %yw$
+%p$ = add <16 x i16> %pl$, %ph$
+%e$ = call {H} @llvm.vector.extract.v8i16.v16i16(<16 x i16> %p$, i64 0)
+%f$ = call {H} @llvm.vector.extract.v8i16.v16i16(<16 x i16> %p$, i64 8)
+%s$ = call {H} @llvm.aarch64.neon.addp.v8i16({H} %e$, {H} %f$)
+%t$ = call {W} @llvm.aarch64.neon.saddlp.v4i32.v8i16({H} %s$)
+%r$ = add {W} %c$, %t$
+"""
+
+_PMADDUBSW = {
+    16: "llvm.x86.avx512.pmaddubs.w.512",
+    8: "llvm.x86.avx2.pmadd.ub.sw",
+    4: "llvm.x86.ssse3.pmadd.ub.sw.128",
+}
 #: By lanes: the feature that `pmaddwd` needs, and its name.
 _PMADDWD = {
     16: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
@@ -129,8 +171,17 @@ def _ways(first: DType) -> Iterator[tuple[str, int, str]]:
     yield "neon", 4, _ARM_WIDENED
 
 
-def _body(lanes: int, first: DType, width: int, register_code: str) -> str:
-    """The code for all lanes, from that for a register of `width`."""
+def _nibble_ways() -> Iterator[tuple[str, int, str]]:
+    vnni = _TWO_DOTS.replace("DOT", "llvm.x86.avx512.vpdpbusd.{bits}")
+    yield from (("avx512vnni avx512vl", n, vnni) for n in (16, 8, 4))
+    yield from (("avxvnni", n, vnni) for n in (8, 4))
+    yield from ((feature, lanes, _NIBBLE_PAIRS) for lanes, (feature, _) in _PMADDWD.items())
+    yield "dotprod", 4, _TWO_DOTS.replace("DOT", "llvm.aarch64.neon.sdot.v4i32.v16i8")
+    yield "neon", 4, _ARM_NIBBLES
+
+
+def _body(lanes: int, first: DType, width: int, register_code: str, shared: str = "a") -> str:
+    """The code for all lanes, from that for a register of `width`, given the `shared` words."""
     count, whole, words = i32.bytes // first.bytes, f"<{lanes} x i32>", f"<{width} x i32>"
     totals = f"<{lanes} x {'float' if first is bf16 else 'i32'}>"
     register_code = register_code.format(
@@ -142,20 +193,24 @@ def _body(lanes: int, first: DType, width: int, register_code: str) -> str:
         lanes=width,
         bits=32 * width,
         pmaddwd=_PMADDWD[width][1],
+        pmaddubsw=_PMADDUBSW[width],
         shift="lshr" if first is u8 else "ashr",
         extend="zext" if first is u8 else "sext",
         dot="usdot" if first is u8 else "sdot",
     )
     lines = [
-        f"%a = bitcast <{count} x i{first.bits}> %A to <1 x i32>",
+        *(f"%{x} = bitcast <{count} x i{first.bits}> %{x.upper()} to <1 x i32>" for x in shared),
         f"%b = bitcast <{lanes * count} x i{first.bits}> %B to {whole}",
         f"%c = bitcast {totals} %C to {whole}",
     ]
     result, types = "poison", f"v{width}i32.v{lanes}i32"
     insert = f"llvm.vector.insert.v{lanes}i32.v{width}i32"
     for n in range(0, lanes, width):
+        lines += (
+            f"%{x}{n} = shufflevector <1 x i32> %{x}, <1 x i32> poison, {words} zeroinitializer"
+            for x in shared
+        )
         lines += [
-            f"%a{n} = shufflevector <1 x i32> %a, <1 x i32> poison, {words} zeroinitializer",
             f"%b{n} = call {words} @llvm.vector.extract.{types}({whole} %b, i64 {n})",
             f"%c{n} = call {words} @llvm.vector.extract.{types}({whole} %c, i64 {n})",
             register_code.replace("$", str(n)).rstrip(),
@@ -180,6 +235,23 @@ def _description(lanes: int, first: DType) -> Kernel:
     return Kernel("dot", (a, b, c), nest(variables, [block]))
 
 
+def nibble_products(low: Expr, high: Expr, byte: Expr) -> Expr:
+    """`low` times the low half of a byte, plus `high` times its high half."""
+    halves = call("bitand", byte, const(15, u8)), call("shr", byte, const(4, u8))
+    pairs = zip((low, high), halves, strict=True)
+    return call("add", *(call("mul", cast(x, i32), cast(half, i32)) for x, half in pairs))
+
+
+def _nibble_description(lanes: int) -> Kernel:
+    variables = Var("i", lanes), Var("k", 4)
+    i, k = map(Index.of, variables)
+    a, d, b = Buffer("A", (4,), i8), Buffer("D", (4,), i8), Buffer("B", (lanes, 4), u8)
+    c = Buffer("C", (lanes,), i32)
+    products = nibble_products(Load(a, (k,)), Load(d, (k,)), Load(b, (i, k)))
+    block = Block("C", variables, (i, k), c, (i,), call("add", Load(c, (i,)), products))
+    return Kernel("dot", (a, d, b, c), nest(variables, [block]))
+
+
 #: Each builds for any processor. The last four names are TVM's.
 DOT_PRODUCTS = {
     **{f"dot_{n}x4_{first}i8i32": (n, first) for first in (u8, i8) for n in (16, 8, 4)},
@@ -197,3 +269,13 @@ for _name, (_lanes, _first) in DOT_PRODUCTS.items():
         if width <= _lanes
     )
     register(Intrinsic(_name, _description(_lanes, _first), codes=_codes, is_built_in=True))
+
+#: By lanes: eight signed bytes times the eight nibbles of each lane.
+NIBBLE_PRODUCTS = {n: f"dot_{n}x8_i8u4i32" for n in (16, 8, 4)}
+for _lanes, _name in NIBBLE_PRODUCTS.items():
+    _codes = tuple(
+        Code("llvm", _body(_lanes, i8, width, _NIBBLES + text, "ad"), tuple(features.split()))
+        for features, width, text in _nibble_ways()
+        if width <= _lanes
+    )
+    register(Intrinsic(_name, _nibble_description(_lanes), codes=_codes, is_built_in=True))

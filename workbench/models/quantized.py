@@ -19,9 +19,12 @@ from workbench.ir.dtypes import DType, i8, i32, i64, u8
 from workbench.ir.index import ZERO
 from workbench.models.graph import GraphNode, Kind, constant
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, as_onnx
-from workbench.ops import quantized
+from workbench.ops import block_weights, quantized
 from workbench.ops.linear import SlidingWindow
 from workbench.runtime.arguments import Array
+
+#: A column with a single scale is cut into blocks of this many weights all the same.
+LONGEST_BLOCK = 128
 
 
 class Quantized(NamedTuple):
@@ -164,9 +167,16 @@ def scaled(
 
 
 def block_product(
-    call: OnnxCall, a: GraphNode, codes: GraphNode, scale: GraphNode, zero: GraphNode, bits: int
+    call: OnnxCall,
+    a: GraphNode,
+    codes: GraphNode,
+    scale: GraphNode,
+    zero: GraphNode,
+    bits: int,
+    may_round: bool = False,
 ) -> OnnxTensor:
-    return call.heavy([a, codes, scale, zero], partial(quantized.block_matmul, bits=bits))
+    compute = partial(block_weights.matmul, bits=bits, may_round=may_round)
+    return call.heavy([a, codes, scale, zero], compute)
 
 
 def _as_blocks(w: Quantized) -> tuple[GraphNode, GraphNode, GraphNode, int] | None:
@@ -175,7 +185,7 @@ def _as_blocks(w: Quantized) -> tuple[GraphNode, GraphNode, GraphNode, int] | No
     depth, columns = values.shape
     least = min(int(values.min()), 0)
     bits = 4 if int(values.max()) - least < 16 else 8
-    block = depth + depth % 2 if len(scale) == 1 else w.blocks[0]
+    block = min(depth + -depth % 8, LONGEST_BLOCK) if len(scale) == 1 else w.blocks[0]
     if w.blocks[1] != 1 or block % 2:
         return None
     count = -(-depth // block)

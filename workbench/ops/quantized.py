@@ -1,4 +1,4 @@
-"""Products of quantized tensors: bytes with zero points, and weights of a few bits in blocks."""
+"""Products and convolutions of bytes that have zero points."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.builder.kernels import KernelBuilder
-from workbench.builder.lengths import Length, are_equal, fixed, product, shape_text
+from workbench.builder.lengths import Length, fixed, product
 from workbench.builder.tensors import (
     Position,
     Tensor,
-    as_tensor,
-    binary,
     cast,
     full,
     maximum,
@@ -22,9 +20,7 @@ from workbench.builder.tensors import (
     wide,
 )
 from workbench.builder.views import padded, reshape, shifted
-from workbench.errors import ArgumentError
-from workbench.ir.dtypes import DType, f32, i8, i16, i32, u8
-from workbench.ir.index import Index
+from workbench.ir.dtypes import DType, i8, i16, i32, u8
 from workbench.ops import linear
 from workbench.ops.linear import SlidingWindow, as_rows, pack_panels
 
@@ -43,13 +39,13 @@ def centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     return x if zero is None else cast(x, dtype) - cast(zero, dtype)
 
 
-def _filled(x: Tensor, unit: int, fill: Tensor) -> Tensor:
+def filled(x: Tensor, unit: int, fill: Tensor) -> Tensor:
     """With its last axis made a multiple of `unit`."""
     (length,) = fixed(x.shape[-1:], "The depth of a product with constant weights")
     return padded(x, [*[(0, 0)] * (x.rank - 1), (0, -length % unit)], fill)
 
 
-def _trimmed(x: Tensor, length: Length) -> Tensor:
+def trimmed(x: Tensor, length: Length) -> Tensor:
     return x if x.shape[-1] == length else shifted(x, x.rank - 1, 0, length)
 
 
@@ -106,7 +102,7 @@ def _with_packed_bytes(
         sums = builder.reduce("Sum", "add", i32, rows, inner, lambda p, k: cast(element(p, k), i32))
     # An instruction fills all its lanes.
     outer = {**rows, "j": columns + -columns % lanes}
-    total = reshape(_trimmed(builder.reduce("T", "add", i32, outer, inner, term), columns), shape)
+    total = reshape(trimmed(builder.reduce("T", "add", i32, outer, inner, term), columns), shape)
     if own is not None:
         totals = builder.packed(
             w, (columns,), lambda a: arranged(a).reshape(-1, columns).sum(0, np.int32), i32
@@ -136,10 +132,10 @@ def _rows_times(
     columns: Length,
 ) -> Tensor:
     a, zero = _for_the_instruction(builder, a, zeros[0])
-    x = as_rows(builder, _filled(a, GROUP, full((), 0, a.dtype)))
+    x = as_rows(builder, filled(a, GROUP, full((), 0, a.dtype)))
     return _with_packed_bytes(
         builder,
-        _row_loops(x),
+        row_loops(x),
         {"k": x.shape[-1]},
         lambda row, k: x[*row, *k],
         w,
@@ -149,7 +145,7 @@ def _rows_times(
     )
 
 
-def _row_loops(x: Tensor) -> dict[str, Length]:
+def row_loops(x: Tensor) -> dict[str, Length]:
     return {**{f"b{axis}": n for axis, n in enumerate(x.shape[:-2])}, "i": x.shape[-2]}
 
 
@@ -175,7 +171,7 @@ def convolution(
     x, zero = _for_the_instruction(builder, x, x_zero)
     nothing = full((), 0, x.dtype)
     border = nothing if zero is None else cast(reshape(zero, ()), x.dtype)
-    wider = _filled(padded(x, window.join((0, 0), window.pads, (0, 0)), border), GROUP, nothing)
+    wider = filled(padded(x, window.join((0, 0), window.pads, (0, 0)), border), GROUP, nothing)
     source = builder.cheap("P", wider, window.join("n", window.names, "c"))
     rows = window.loops(source)
 
@@ -192,47 +188,3 @@ def convolution(
         (zero, w_zero),
         (*rows.values(), filters),
     )
-
-
-def field(byte: Tensor, number: Index, bits: int) -> Tensor:
-    """One of the numbers of some bits that a byte holds, counted from its low end."""
-    code = cast(byte, i32)
-    if bits == 8:
-        return code
-    return binary("shr", code, cast(as_tensor(number * bits), i32)) & (1 << bits) - 1
-
-
-def _by_columns(builder: KernelBuilder, x: Tensor) -> Tensor:
-    """`x[j, ...]` as `[..., j]`. A constant is stored so, in panels as wide as a tile of sums."""
-    return linear.arranged(builder, x, x.shape, (*range(1, x.rank), 0), sums=f32)
-
-
-def block_matmul(
-    builder: KernelBuilder, a: Tensor, codes: Tensor, scale: Tensor, zero: Tensor, bits: int
-) -> Tensor:
-    """`a @ w`, where `w[k, j]` is `(code - zero[j, block]) * scale[j, block]`.
-
-    `codes[j, block]` are the bytes of one block of a column, each filled from its low bits. `zero`
-    may be a scalar. The weights are only ever unpacked in registers.
-    """
-    columns, blocks, size = fixed(codes.shape, "The shape of quantized weights")
-    total, fields = wide(a.dtype), 8 // bits
-    block = size * fields
-    if not a.rank or not are_equal([-(-a.shape[-1] // block)], [blocks]):
-        raise ArgumentError(
-            f"The shape {shape_text(a.shape)} does not fit {blocks} blocks of {block} weights."
-        )
-    shape = (*a.shape[:-1], columns)
-    rows = reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    x = as_rows(builder, _filled(cast(rows, total), block, full((), 0, total)))
-    codes, scale = _by_columns(builder, codes), _by_columns(builder, scale)
-    zero = _by_columns(builder, zero) if zero.rank else zero
-
-    def term(position: Position, rest: Position) -> Tensor:
-        (*row, j), (b, k, n) = position, rest
-        code = field(codes[b, k, j], n, bits)
-        weight = cast(code, total) - cast(zero[b, j] if zero.rank else zero, total)
-        return x[*row, b * block + k * fields + n] * (weight * cast(scale[b, j], total))
-
-    outer, inner = {**_row_loops(x), "j": columns}, {"block": blocks, "k": size, "n": fields}
-    return reshape(builder.reduce("T", "add", total, outer, inner, term), shape)

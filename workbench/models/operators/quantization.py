@@ -32,7 +32,8 @@ from workbench.models.quantized import (
     repeated,
     unless_zero,
 )
-from workbench.ops.quantized import field, rounded
+from workbench.ops.block_weights import field
+from workbench.ops.quantized import rounded
 
 
 def _with_factors(call: OnnxCall) -> Quantized:
@@ -224,5 +225,7 @@ def matmul_of_blocks(call: OnnxCall) -> OnnxTensor:
         zero = call.plain(given)
         zero = _unpacked(call, zero, bits, shape) if zero.dtype is u8 else zero
         zero = call.reshaped(zero, shape, True)
-    result = block_product(call, a, codes, scale, zero, bits)
+    result = block_product(
+        call, a, codes, scale, zero, bits, call.attribute("accuracy_level", 0) == 4
+    )
     return call.map(lambda x, bias: x + bias, result, call[5]) if call.optional(5) else result

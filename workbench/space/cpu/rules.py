@@ -17,6 +17,7 @@ from workbench.space.cpu.block_sketch import BlockSketch
 from workbench.space.cpu.data_loops import DataLoops
 from workbench.space.cpu.dependent.lanes import LONG_SUM
 from workbench.space.cpu.dependent.sketches import Dependent, dependent_options
+from workbench.space.cpu.grouped_sums import GroupedSums, sum_of_sums
 from workbench.space.cpu.lanewise import Lanewise, dense_reductions
 from workbench.space.cpu.maps import Elementwise
 from workbench.space.cpu.nests import nest_of, volume
@@ -104,6 +105,13 @@ def plain_nest(kernel: Kernel, root: Statement, target: Target) -> Sequence[Nest
     return block_options(kernel, block, target, _prologue(kernel, block), _epilogue(kernel, block))
 
 
+def grouped_sums(kernel: Kernel, root: Statement, target: Target) -> Sequence[NestSketch]:
+    """The rule for a reduction whose results are scaled and summed again."""
+    if (block := simple_block(root)) is None or not (nests := sum_of_sums(kernel, block, target)):
+        return []
+    return [GroupedSums(*nests, target, _epilogue(kernel, nests[1].block))]
+
+
 def any_nest(kernel: Kernel, root: Statement, target: Target) -> Sequence[NestSketch]:
     return [] if simple_block(root) else [Dependent(kernel, root, target)]
 
@@ -111,6 +119,7 @@ def any_nest(kernel: Kernel, root: Statement, target: Target) -> Sequence[NestSk
 #: Each gives the sketches that it can make for one unscheduled top-level nest; perhaps none.
 NEST_RULES: list[Callable[[Kernel, Statement, Target], Sequence[NestSketch]]] = [
     plain_nest,
+    grouped_sums,
     any_nest,
     dependent_options,
     strip_options,
