@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import takewhile
 
@@ -16,6 +17,7 @@ from workbench.runtime.cuda import architecture
 from workbench.schedule.schedule import Schedule
 from workbench.space.common_steps import attempt, fused, working_kernel
 from workbench.space.composition import AllOf, NestSketch, combinations
+from workbench.space.gpu.attention import fused_attention
 from workbench.space.gpu.binding import AutoBind, bind_rest, unbound_nests
 from workbench.space.gpu.groups import ALL_GROUPS, IntrinsicGroup
 from workbench.space.gpu.matrices import as_product
@@ -23,6 +25,7 @@ from workbench.space.gpu.rows import rows_from
 from workbench.space.gpu.tensor_cores import TensorCores
 from workbench.space.gpu.tiling import ThreadTiles
 from workbench.space.gpu.warpgroups import WarpGroups, suits_warp_groups
+from workbench.space.online import with_rest
 from workbench.space.prepare import is_unscheduled, prepare
 from workbench.space.sketch import Sketch
 from workbench.target import Target
@@ -119,4 +122,9 @@ class TensorCoreRule:
     def __call__(self, kernel: Kernel, target: Target) -> Sequence[Sketch]:
         if not target.is_gpu:
             return ()
-        return _sketches(kernel, self.groups, Target(target.kind, arch=architecture(target)))
+        target = replace(target, threads=1, arch=architecture(target))
+        found = [
+            *_sketches(kernel, self.groups, target),
+            *with_rest(fused_attention(kernel, target), kernel, target, self),
+        ]
+        return sorted(found, key=lambda sketch: sketch.cost(sketch.default()))
