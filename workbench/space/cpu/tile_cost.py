@@ -66,6 +66,10 @@ def _fits_registers(roles: Roles, sizes: TileSizes) -> bool:
     return sizes.tile_rows * vectors + operands <= processor.vector_registers
 
 
+def _is_wide(roles: Roles, operand: StridedAccess | None) -> bool:
+    return operand is not None and not roles.widens(operand)
+
+
 def _step(roles: Roles, decisions: Decisions, height: int, vectors: int) -> float:
     """Cycles for one step of the reduction on one register tile."""
     nest, columns = roles.nest, roles.columns
@@ -82,8 +86,12 @@ def _step(roles: Roles, decisions: Decisions, height: int, vectors: int) -> floa
         # What was not widened as it was copied is converted at each step.
         arithmetic = height * vectors * ISSUE
         if not roles.dot_product:
-            arithmetic += vectors * (decisions["pack"] == "no")
-            arithmetic += height * WIDEN_SHARED * (decisions["copy"] == "no")
+            arithmetic += vectors * (decisions["pack"] == "no" and not _is_wide(roles, roles.panel))
+            arithmetic += (
+                height
+                * WIDEN_SHARED
+                * (decisions["copy"] == "no" and not _is_wide(roles, roles.shared))
+            )
     issue = (arithmetic + loads) / 2
     # A tile that only just hides the latency stalls at every hiccup, unless the reduction is so
     # short that the next tile can start early. Many rows run out of address registers.

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from workbench.ir.dtypes import DType, bf16, f32, f64, i8, i16, i32, u8
-from workbench.ir.expr import Call, Load
+from workbench.ir.expr import Call, Load, cast, loads
 from workbench.ir.index import Index, Var
 from workbench.space.cpu.nests import Nest, StridedAccess, volume
 from workbench.space.sketch import Decisions
@@ -107,11 +107,26 @@ class Roles:
             )
         )
 
+    def _has_half_weights(self) -> bool:
+        """Whether it adds up `a * f32(b)`, for an f32 and a float of 16 bits."""
+        op, product = self.nest.block.accumulation or ("", None)
+        elements = [each for each in loads(product) if each.dtype.is_half] if product else []
+        if (
+            op != "add"
+            or not isinstance(product, Call)
+            or (product.op, len(elements)) != ("mul", 1)
+        ):
+            return False
+        others = [each for each in product.args if each != cast(elements[0], f32)]
+        return len(others) == 1 and isinstance(others[0], Load)
+
     @cached_property
     def packed_type(self) -> DType | None:
         """The wider type that copies of the operands get, so that no step has to convert them."""
         if self.dot_product:
             return self.dot_product.widened
+        if self._has_half_weights():
+            return f32
         return next((each for each in (f32, f64, i32) if self._widens_to(each)), None)
 
     def widens(self, operand: StridedAccess | None) -> bool:
