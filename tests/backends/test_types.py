@@ -133,7 +133,7 @@ def test_types_combine_as_in_numpy():
 
 def test_scalars_of_the_new_types_pass_again_and_again():
     text = "def f(h: u64, w: bf16, n: u32, H: u64[1], W: bf16[1]):\n"
-    run = wb.build(kernel(text + " H[0] = h * u64(0x9E3779B97F4A7C15) + n\n W[0] = w * 2"))
+    run = wb.build(kernel(text + " H[0] = h * 0x9E3779B97F4A7C15 + n\n W[0] = w * 2"))
     hashes, weights = np.zeros(1, np.uint64), np.zeros(1, BFLOAT)
     for h, w in ((3, 0.5), (4, 1.5), (2**64 - 1, BFLOAT(3)), (np.uint64(2**63), -1), (5, 0.25)):
         run(h, w, 2**32 - 1, hashes, weights)
@@ -143,6 +143,14 @@ def test_scalars_of_the_new_types_pass_again_and_again():
         run(-1, 0.5, 0, hashes, weights)
     with pytest.raises(wb.ArgumentError, match="must have dtype bfloat16, not float16"):
         run(1, 0.5, 0, hashes, np.zeros(1, np.float16))
+
+
+def test_a_python_integer_keeps_a_large_u64():
+    text = "def f(X: u64[3], Y: f64[3, 4]):\n for i in range(3):\n  x = int(X[i])\n"
+    text += "  Y[i, 0] = x // 3\n  Y[i, 1] = x < -1\n  Y[i, 2] = x % 7 - 9\n  Y[i, 3] = -(x >> 8)"
+    values, y = [5, 2**63, 2**64 - 1], np.zeros((3, 4))
+    wb.build(kernel(text))(np.array(values, np.uint64), y)
+    assert y.tolist() == [[float(n) for n in (x // 3, 0, x % 7 - 9, -(x >> 8))] for x in values]
 
 
 def test_pytorch_passes_bf16_in_place():

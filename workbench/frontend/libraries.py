@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.frontend.functions import FUNCTIONS, KEEP_INTEGERS, grid
 from workbench.ir import scalars
-from workbench.ir.dtypes import BY_NAME, DType, boolean, f16, f32, f64, i64, promote
+from workbench.ir.dtypes import BY_NAME, DType, boolean, f16, f32, f64, i64, promote, u64
 from workbench.ir.expr import Const, IndexValue, call, cast, value_range
 from workbench.ir.index import MAX_SIZE
 from workbench.ir.operators import MATH
@@ -124,7 +124,7 @@ def _ours(name: str, operands: list[Scalar]) -> Scalar:
 
 def _whole(name: str, x: Scalar) -> Scalar:
     """`round`, `math.floor` and their like give a Python int."""
-    if x.dtype is i64 and max(map(abs, value_range(x.expr))) > 1 << 53:
+    if x.dtype in (i64, u64) and max(map(abs, value_range(x.expr))) > 1 << 53:
         return Scalar(x.expr, True)  # A float would lose its last digits.
     return Scalar(cast(_ours(name, [x]).expr, i64), True)
 
@@ -132,6 +132,7 @@ def _whole(name: str, x: Scalar) -> Scalar:
 def _builtin(name: str, operands: list[Scalar]) -> Scalar:
     if name in ("int", "float", "bool"):
         dtype = {"int": i64, "float": f64, "bool": boolean}[name]
+        dtype = u64 if (dtype, operands[0].dtype) == (i64, u64) else dtype
         return Scalar(cast(operands[0].expr, dtype), True)
     return _whole(name, operands[0]) if name == "round" else _ours(name, operands)
 

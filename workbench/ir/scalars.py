@@ -84,7 +84,8 @@ def common_type(first: Scalar, second: Scalar) -> DType:
         if _rank(weak.dtype) <= _rank(strong.dtype):
             return strong.dtype
     if first.weak and second.weak and {first.dtype, second.dtype} == {i64, u64}:
-        raise TypingError("this integer does not fit in an i64; write it as u64(...), or a float")
+        # Python's integers have no type. They stay unsigned while the other cannot be negative.
+        return u64 if fits(first, u64) and fits(second, u64) else i64
     return promote(first.dtype, second.dtype)
 
 
@@ -160,6 +161,10 @@ def unary(op: str, value: Scalar) -> Scalar:
         if op == "abs":
             return value
         raise TypingError("a boolean cannot be negated; write `not x`, or cast it, as in i32(x)")
+    if op == "neg" and value.weak and dtype is u64:
+        if isinstance(value.expr, Const):
+            return number(-value.expr.value)
+        return Scalar(call(op, cast(value.expr, i64)), True)
     return Scalar(call(op, value.expr), value.weak, value.narrow and call(op, value.narrow))
 
 
@@ -213,6 +218,9 @@ def binary(op: str, first: Scalar, second: Scalar) -> Scalar:
         dtype = _exact_type(first, second)
     else:
         dtype = common_type(first, second)
+        if weak and dtype.is_integer and u64 in (first.dtype, second.dtype):
+            is_large = any(isinstance(x.expr, Const) and not fits(x, i64) for x in (first, second))
+            dtype = u64 if op == "bitand" else i64 if op == "sub" and not is_large else dtype
     if dtype is boolean:
         logic = {"bitand": "and", "min": "and", "bitor": "or", "max": "or", "bitxor": "ne"}
         if not weak:

@@ -16,6 +16,7 @@ from workbench.backends.c.expressions import counter_type
 from workbench.backends.cuda.emit import dynamic_shared_bytes, emit_program, function_names
 from workbench.backends.cuda.nvrtc import Compiled, Resources, compile_cuda
 from workbench.errors import ArgumentError, BoundsError, RunError
+from workbench.ir.dtypes import bf16
 from workbench.ir.expr import Buffer
 from workbench.ir.index import Size
 from workbench.ir.program import Kernel
@@ -58,6 +59,8 @@ def _borrowed(kernel: Kernel, param: Buffer, array: Any) -> DeviceArray:
             f"Argument {param.name} of {kernel.name} is refused: {error}."
         ) from None
     shape, dtype = tuple(described["shape"]), np.dtype(described["typestr"])
+    if (dtype.kind, dtype.itemsize) == ("V", 2):  # The interface has no name for bf16.
+        dtype = bf16.numpy
     pointer, is_read_only = described["data"]
     dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     strides = zip(shape, described.get("strides") or dense, dense, strict=True)
