@@ -12,6 +12,7 @@ from workbench.analysis.intrinsics import Declarations
 from workbench.ir.program import Kernel, Module, as_kernel, as_module
 from workbench.runtime.build import build_module, joined
 from workbench.runtime.executable import Executable
+from workbench.runtime.returning import as_function
 from workbench.target import Target, as_target
 from workbench.tuner.database_file import DatabaseFile
 from workbench.tuner.model_protocol import ModelLike
@@ -73,11 +74,11 @@ def _ready(kernel: Kernel, _generation: int, _declarations: int) -> Executable:
     from workbench.tuner.database import as_database
     from workbench.tuner.stored import stored_build
 
-    return stored_build(kernel, Target(), as_database(None))
+    return as_function(stored_build(kernel, Target(), as_database(None)))
 
 
-def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, Any]) -> None:
+def call(program: Kernel | Module, arrays: Sequence[Any], named: Mapping[str, Any]) -> Any:
     """Run a kernel with the best stored schedule, else the default one."""
     if isinstance(program, Module):
         program = program.kernels[0] if len(program) == 1 else as_kernel(program)
-    _ready(program, DatabaseFile.generation, Declarations.count)(*arrays, **named)
+    return _ready(program, DatabaseFile.generation, Declarations.count)(*arrays, **named)

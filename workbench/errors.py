@@ -54,12 +54,23 @@ class ParseError(Error):
         self.column = column
         self.text = text
         self.filename = filename
+        #: The further reasons for which the same function is refused.
+        self.others: tuple[ParseError, ...] = ()
+
+    @staticmethod
+    def of_several(errors: list[ParseError]) -> ParseError:
+        """The first of some errors, which shows them all."""
+        errors[0].others = tuple(errors[1:])
+        return errors[0]
 
     def warn(self) -> None:
         """Report it, and go on."""
         warnings.warn_explicit(str(self), UserWarning, self.filename or "kernel", self.line)
 
     def __str__(self) -> str:
+        return "\n\n".join(each._own_text() for each in (self, *self.others))
+
+    def _own_text(self) -> str:
         place = f"line {self.line}, column {self.column}"
         message = f"{self.filename + ', ' if self.filename else ''}{place}: {self.reason}"
         shown = self.text.strip()

@@ -13,8 +13,11 @@ from workbench.analysis.accesses import Role, Use, accesses, loop_values, uses
 from workbench.analysis.lifetimes import unwritten_element
 from workbench.analysis.presburger import Point, UndecidedError, element_names, make_map
 from workbench.analysis.work import expression_operations
-from workbench.ir.expr import Load, loads
+from workbench.ir.expr import Load, loads, split_condition
+from workbench.ir.guards import tidy
+from workbench.ir.index import MAX_SIZE, Index
 from workbench.ir.program import Kernel
+from workbench.ir.sizes import sizes_in
 
 #: How often a value is followed round a cycle of blocks.
 _ROUNDS = 3
@@ -93,13 +96,17 @@ def _may_round_up(use: Use) -> bool:
 
 def harmful_read(kernel: Kernel) -> tuple[Use, tuple[int, ...]] | None:
     """A read that takes an unwritten element and lets it do harm, and that element."""
+    # No call has other sizes than these. Near the greatest, a loop may end before its axis does.
+    allowed = [guard for each in kernel.requires for guard in split_condition(each)[0]]
+    allowed += [MAX_SIZE // 16 - Index.of(size) for size in sizes_in(kernel)]
     for buffer in kernel.temporaries:
         group = uses(kernel)[buffer]
         is_written = any(use.access.writes for use in group)
         for use in group:
             if not use.access.reads or (is_written and not _is_exact(use)):
                 continue
-            element = None
+            element, guards = None, tidy([*use.access.guards, *allowed])
+            use = use._replace(access=use.access._replace(guards=guards)) if allowed else use
             try:
                 if (element := unwritten_element(use, group, 0, may=True)) is not None:
                     if is_written:

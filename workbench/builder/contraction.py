@@ -28,7 +28,7 @@ class _Factor(NamedTuple):
 
 
 def contracted(
-    nests: NestBuilder, subscripts: str, operands: Sequence[Tensor], dtype: DType
+    nests: NestBuilder, subscripts: str, operands: Sequence[Tensor], dtype: DType, name: str = "T"
 ) -> Tensor:
     """What `numpy.einsum` computes, in `dtype`. Operands are taken in pairs, the cheapest first."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
@@ -36,12 +36,12 @@ def contracted(
     if len(terms) != len(operands):
         raise ArgumentError(f"{subscripts!r} has {len(terms)} operands, but got {len(operands)}.")
     pairs = zip(terms, operands, strict=True)
-    factors = [_Factor(_labels(term, x.rank), cast(x, dtype)) for term, x in pairs]
+    factors = [_Factor(labels_of(term, x.rank), cast(x, dtype)) for term, x in pairs]
     extents = _extents(factors)
     output = _output(right if arrow else None, left, extents)
     while len(factors) > 2:
         factors = _with_one_pair_contracted(nests, factors, output, extents)
-    return _product(nests, factors, output, extents)
+    return _product(nests, factors, output, extents, name)
 
 
 def _loop_name(letter: str) -> str:
@@ -55,7 +55,7 @@ def _split(term: str) -> tuple[list[str], bool, list[str]]:
     return [*map(_loop_name, found[1])], bool(found[2]), [*map(_loop_name, found[3])]
 
 
-def _labels(term: str, rank: int) -> list[str]:
+def labels_of(term: str, rank: int) -> list[str]:
     """The axes under an ellipsis are numbered from the right, as they broadcast."""
     before, has_ellipsis, after = _split(term)
     spare = rank - len(before) - len(after)
@@ -121,6 +121,7 @@ def _product(
     factors: Sequence[_Factor],
     kept: Sequence[str],
     extents: Mapping[str, Length],
+    name: str = "T",
 ) -> Tensor:
     """The product of some factors, summed over every label that is not kept."""
     dtype, outer = factors[0].tensor.dtype, {label: extents[label] for label in kept}
@@ -135,5 +136,5 @@ def _product(
         return reduce(mul, elements)
 
     if inner:
-        return nests.reduce("T", "add", dtype, outer, inner, term)
+        return nests.reduce(name, "add", dtype, outer, inner, term)
     return Tensor(tuple(outer.values()), dtype, lambda position: term(position).at(()))

@@ -13,7 +13,7 @@ from functools import partial, reduce
 from typing import TypeAlias
 
 from workbench.errors import ArgumentError
-from workbench.ir.expr import Call, Expr, all_of, call, holds, index_value, select
+from workbench.ir.expr import Call, Expr, all_of, call, holds, index_value, loads, select
 from workbench.ir.expr_text import index_text
 from workbench.ir.guards import Guards, proves, tidy
 from workbench.ir.index import MAX_SIZE, ZERO, Atom, Div, Index, Opaque, Size, combined
@@ -188,7 +188,14 @@ def _expanded(guard: Index) -> Iterator[Index]:
 
 def is_below(index: Index, length: Length) -> Expr:
     """`index < length`, for an index that is not negative."""
-    return all_of(map(holds, _expanded(unclamped(length) - 1 - index)))
+    parts = _expanded(unclamped(length) - 1 - index)
+    # The form that says to later passes that data ends the loop.
+    return all_of(
+        call("lt", index_value(index), index_value(x + index + 1))
+        if loads(index_value(x))
+        else holds(x)
+        for x in parts
+    )
 
 
 def room(length: Length, facts: Guards) -> Length:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.builder.lengths import (
+    apply,
     product,
 )
 from workbench.builder.nests import NestBuilder
 from workbench.builder.tensors import Position, Tensor, cast, full, where, widened
 from workbench.builder.views import along, reshape
 from workbench.ir.dtypes import i64
-from workbench.ir.expr import index_value
+from workbench.ir.expr import Expr, index_value
+from workbench.ir.index import ZERO
 
 
 def reduced(nests: NestBuilder, name: str, combiner: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -45,13 +47,30 @@ def mean(nests: NestBuilder, name: str, x: Tensor, axes: Sequence[int]) -> Tenso
     return cast(total / product(x.shape[axis] for axis in axes), total.dtype)
 
 
-def position_of(nests: NestBuilder, combiner: str, x: Tensor, axis: int, last: bool) -> Tensor:
-    """Where along `axis` the "max" or "min" of `x` first, or last, stands. NaN counts as one."""
-    x = nests.cheap("Z", x)
-    best = spread(reduced(nests, "Best", combiner, x, [axis]), x, [axis])
-    place = Tensor(x.shape, i64, lambda position: index_value(position[axis]))
-    found = where((x == best) | (x != x), place, -1 if last else x.shape[axis])
-    return reduced(nests, "Place", "max" if last else "min", found, [axis])
+def position_of(
+    nests: NestBuilder,
+    combiner: str,
+    x: Tensor,
+    axis: int | Sequence[int],
+    last: bool,
+    names: tuple[str, str] = ("Best", "Place"),
+) -> Tensor:
+    """Where along `axis` the "max" or "min" of `x` first, or last, stands. NaN counts as one.
+
+    Several axes count as one, in row-major order.
+    """
+    x, axes = nests.cheap("Z", x), [axis] if isinstance(axis, int) else axis
+    best = spread(reduced(nests, names[0], combiner, x, axes), x, axes)
+
+    def offset(position: Position) -> Expr:
+        found = ZERO
+        for each in axes:
+            found = apply("mul", found, x.shape[each]) + position[each]
+        return index_value(found)
+
+    end = -1 if last else product(x.shape[each] for each in axes)
+    found = where((x == best) | (x != x), Tensor(x.shape, i64, offset), end)
+    return reduced(nests, names[1], "max" if last else "min", found, axes)
 
 
 def running_sum(nests: NestBuilder, x: Tensor, axis: int, reverse: bool, exclusive: bool) -> Tensor:

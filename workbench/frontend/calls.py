@@ -14,6 +14,7 @@ from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any
 
+from workbench.builder.nests import Conditions
 from workbench.errors import ParseError
 from workbench.frontend.captures import NONE, Definition, Snapshot, Unusable, items_of
 from workbench.frontend.expressions import Variable, base_name
@@ -24,7 +25,7 @@ from workbench.frontend.variables import holds_any, stored_names
 from workbench.ir import scalars
 from workbench.ir.expr import FALSE, TRUE, Buffer, Expr, Load, call, index_value, loads
 from workbench.ir.index import Var
-from workbench.ir.program import Statement
+from workbench.ir.program import Block, Statement
 from workbench.ir.scalars import Scalar, TypingError
 
 #: The most statements that inlining reads for one kernel. Each level of calls can double them.
@@ -40,20 +41,21 @@ _OWN: tuple[str, ...] = (
     "current",
     "partly_set",
 )
-_OWN += ("flags", "listing")
+_OWN += ("flags", "listing", "exit", "can_return")
 _MIXED = Unusable("does not give a number on every path; end each one with `return`")
 
 #: A statement, and the list that it stands in.
-_Step = tuple[ast.stmt, Sequence[ast.stmt]]
+Step = tuple[ast.stmt, Sequence[ast.stmt]]
 
 
 @dataclass
-class _Exit:
+class Exit:
     """Where a `return` inside a loop leaves its value, and the flag that skips what follows."""
 
     loops: list[Var]
+    conditions: Conditions
     done: Variable
-    results: list[Variable] | None = None
+    results: list[Any] | None = None
     is_tuple: bool = False
 
 
@@ -65,10 +67,9 @@ class _Inlined:
     function: Definition
     is_formula: bool
     buffers: set[str] = field(default_factory=set)
-    exit: _Exit | None = None
 
 
-def _steps(nodes: Sequence[ast.stmt]) -> list[_Step]:
+def steps_of(nodes: Sequence[ast.stmt]) -> list[Step]:
     return [(node, nodes) for node in nodes]
 
 
@@ -111,16 +112,6 @@ def _has_no_other_end(node: ast.stmt) -> bool:
     return is_endless and ast.Break not in jumps(getattr(node, "body", ()))
 
 
-def _either(condition: Expr, then: Any, otherwise: Any) -> Any:
-    if then is otherwise:
-        return then
-    if isinstance(then, Scalar) and isinstance(otherwise, Scalar):
-        return scalars.choose(condition, then, otherwise)
-    if type(then) is type(otherwise) is tuple and len(then) == len(otherwise):
-        return tuple(_either(condition, *pair) for pair in zip(then, otherwise, strict=True))
-    return _MIXED
-
-
 class KernelParser(FunctionParser):
     """The whole kernel language."""
 
@@ -128,6 +119,20 @@ class KernelParser(FunctionParser):
         super().__init__(*arguments)
         self.inlined: list[_Inlined] = []
         self.inlined_statements = 0
+        self.exit: Exit | None = None
+
+    def is_formula(self, node: ast.FunctionDef) -> bool:
+        return _is_formula(node)
+
+    def either(self, condition: Expr, then: Any, otherwise: Any) -> Any:
+        """The value of something that two paths give."""
+        if then is otherwise:
+            return then
+        if isinstance(then, Scalar) and isinstance(otherwise, Scalar):
+            return scalars.choose(condition, then, otherwise)
+        if type(then) is type(otherwise) is tuple and len(then) == len(otherwise):
+            return tuple(self.either(condition, *x) for x in zip(then, otherwise, strict=True))
+        return _MIXED
 
     @property
     def in_formula(self) -> bool:
@@ -183,18 +188,19 @@ class KernelParser(FunctionParser):
     def fresh_view(self, buffer: Buffer, is_scalar: bool = False, weak: bool = False) -> Variable:
         if not self.inlined:
             return super().fresh_view(buffer, is_scalar, weak)
-        inner = self.inlined[-1]
-        named = replace(buffer, name=f"{inner.function.node.name}_{buffer.name}")
-        view = super().fresh_view(named, is_scalar, weak)
-        inner.buffers.add(view.buffer.name)
-        return view
+        name = f"{self.inlined[-1].function.node.name}_{buffer.name}"
+        return super().fresh_view(replace(buffer, name=name), is_scalar, weak)
 
-    def emit(self, node: ast.AST, target: Load, value: Expr) -> list[Statement]:
-        name, changed = target.buffer.name, self.findings.changed_by_calls
+    def note_buffer(self, name: str) -> None:
+        super().note_buffer(name)
+        if self.inlined:
+            self.inlined[-1].buffers.add(name)
+
+    def note_write(self, block: Block) -> None:
+        name, changed = block.buffer.name, self.findings.changed_by_calls
         if self.inlined and name not in self.inlined[-1].buffers and name not in changed:
             changed.add(name)
             self.is_settled = False
-        return super().emit(node, target, value)
 
     def inline(self, node: ast.Call, function: Definition) -> Any:
         """What a call gives. The statements that it takes are added to `before`."""
@@ -217,7 +223,7 @@ class KernelParser(FunctionParser):
             for key, value in bound.arguments.items():
                 value = self.anything(value) if isinstance(value, ast.expr) else value
                 self.receive(function.node, key, value)
-            return self.returned(_steps(function.node.body))
+            return self.returned(steps_of(function.node.body))
 
     @contextmanager
     def inside(self, node: ast.Call, function: Definition) -> Iterator[None]:
@@ -228,8 +234,9 @@ class KernelParser(FunctionParser):
         self.is_text, self.own_names = function.is_text, bound_names(function.node)
         self.names, self.partly_set, self.flags = {}, {}, {}
         self.scope = self.current = function.node.body
+        self.exit, self.can_return = None, True
         self.calls += (node,)
-        self.inlined.append(_Inlined(node, function, _is_formula(function.node)))
+        self.inlined.append(_Inlined(node, function, self.is_formula(function.node)))
         try:
             yield
         except (ParseError, TypingError) as error:
@@ -253,13 +260,13 @@ class KernelParser(FunctionParser):
         else:
             self.names[name] = self.named_value(function, name, value)
 
-    def returned(self, steps: list[_Step]) -> Any:
+    def returned(self, steps: list[Step]) -> Any:
         """The value that the rest of a function returns."""
         for position, (node, siblings) in enumerate(steps):
             self.current, rest = siblings, steps[position + 1 :]
             if isinstance(node, ast.Return):
                 self.count(node)
-                return self.anything(node.value) if node.value else NONE
+                return self.result(node)
             if not holds_any([node], ast.Return):
                 self.before += self.statement(node)
             elif isinstance(node, ast.If) and (
@@ -272,47 +279,65 @@ class KernelParser(FunctionParser):
                 return self.returned_by_flag(node, rest)
         return NONE
 
-    def returned_by_branch(self, node: ast.If, rest: list[_Step]) -> Any:
+    def result(self, node: ast.Return) -> Any:
+        return self.anything(node.value) if node.value else NONE
+
+    def returned_by_branch(self, node: ast.If, rest: list[Step]) -> Any:
         condition = self.condition(node.test)
         if condition in (TRUE, FALSE):
-            return self.returned(_steps(node.body if condition == TRUE else node.orelse) + rest)
+            return self.returned(steps_of(node.body if condition == TRUE else node.orelse) + rest)
         condition = self.tested(node, condition, [node, *(each for each, _ in rest)])
         before, results = (self.names, self.partly_set), []
         for test, nodes in ((condition, node.body), (call("not", condition), node.orelse)):
             self.names, self.partly_set = ({**each} for each in before)
             with self.under(test):
-                results.append(self.returned(_steps(nodes) + rest))
-        return _either(condition, *results)
+                results.append(self.returned(steps_of(nodes) + rest))
+        return self.either(condition, *results)
 
-    def returned_by_flag(self, node: ast.stmt, rest: list[_Step]) -> Any:
+    def returned_by_flag(self, node: ast.stmt, rest: list[Step]) -> Any:
         flag = self.fresh_view(Buffer("returned", (), FALSE.dtype), True)
         self.before += self.set_local(node, flag, Scalar(FALSE))
-        exit = self.inlined[-1].exit = _Exit(self.loops, flag)
+        exit = self.exit = Exit(self.loops, self.conditions, flag)
         done = Load(flag.buffer, flag.prefix)
         with self.under(call("not", done)):
             self.before += self.statement(node)
             otherwise = self.returned(rest)
         if exit.results is None:
             return otherwise
-        results = tuple(Scalar(Load(each.buffer, each.prefix), each.weak) for each in exit.results)
+        results = tuple(map(self.now, exit.results))
         found = results if exit.is_tuple else (*results, NONE)[0]
-        return found if _has_no_other_end(node) else _either(done, found, otherwise)
+        return found if _has_no_other_end(node) else self.either(done, found, otherwise)
 
-    def leave(self, node: ast.Return, exit: _Exit) -> list[Statement]:
-        found = self.anything(node.value) if node.value else NONE
-        items = () if found is NONE else items_of(found) or (found,)
-        values = [self.constant(node.value or ast.Constant(None), each) for each in items]
+    def now(self, value: Any) -> Any:
+        """What a name gives that stands for `value`."""
+        if isinstance(value, Variable) and not value.shape:
+            return Scalar(Load(value.buffer, value.prefix), value.weak)
+        return value
+
+    def leave(self, node: ast.Return, exit: Exit) -> list[Statement]:
+        found = self.result(node)
+        values = () if found is NONE else items_of(found) or (found,)
         if exit.results is None:
             # They outlive the loops that the `return` stands in.
-            inner, self.loops = self.loops, exit.loops
-            exit.results = [self.new_local((node, n), "result", x) for n, x in enumerate(values)]
-            self.loops, exit.is_tuple = inner, items_of(found) is not None
+            inner = self.loops, self.conditions
+            self.loops, self.conditions = exit.loops, exit.conditions
+            exit.results = [self.new_result(node, n, x) for n, x in enumerate(values)]
+            (self.loops, self.conditions), exit.is_tuple = inner, items_of(found) is not None
         if len(values) != len(exit.results):
             raise self.error(node, "each `return` in a loop must give as many values as the first")
-        for view, value in zip(exit.results, values, strict=True):
-            self.widen(view, value)
-            self.before += self.set_local(node, view, value)
+        for position, value in enumerate(values):
+            self.set_result(node, exit, position, value)
         return self.set_local(node, exit.done, Scalar(TRUE))
+
+    def new_result(self, node: ast.Return, position: int, value: Any) -> Any:
+        number = self.constant(node.value or ast.Constant(None), value)
+        return self.new_local((node, position), "result", number)
+
+    def set_result(self, node: ast.Return, exit: Exit, position: int, value: Any) -> None:
+        assert exit.results is not None
+        number = self.constant(node.value or ast.Constant(None), value)
+        self.widen(exit.results[position], number)
+        self.before += self.set_local(node, exit.results[position], number)
 
     def count(self, node: ast.stmt) -> None:
         self.inlined_statements += bool(self.inlined)
@@ -325,8 +350,8 @@ class KernelParser(FunctionParser):
             case ast.Expr(value=ast.Call() as made) if function := self.own_function(made):
                 self.inline(made, function)
                 return []
-            case ast.Return() if self.inlined and (exit := self.inlined[-1].exit):
-                return self.leave(node, exit)
+            case ast.Return() if self.exit:
+                return self.leave(node, self.exit)
             case ast.AugAssign(target=ast.Name(id=name)) if self.in_formula and self.array(name):
                 raise self.error(node, f"{name} is an array; assign one element of it")
         return super().statement(node)
@@ -365,7 +390,7 @@ class KernelParser(FunctionParser):
     ) -> dict[str, Any]:
         if not self.in_formula:
             return super().merged(node, condition, then, otherwise)
-        both = {x: _either(condition, then[x], otherwise[x]) for x in then if x in otherwise}
+        both = {x: self.either(condition, then[x], otherwise[x]) for x in then if x in otherwise}
         return {x: it for x, it in both.items() if it is not _MIXED}
 
     def branch(self, node: ast.If) -> list[Statement]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -68,11 +68,25 @@ def _plain(value: Any) -> Any:
     return NONE if value is None else recognised(value)
 
 
+def _origin(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    owner = (
+        value
+        if callable(value) and not hasattr(value, "__self__")
+        else type(getattr(value, "__self__", value))
+    )
+    module, name = (getattr(owner, part, None) for part in ("__module__", "__name__"))
+    return f"{module}.{name}" if module and name and module != "builtins" else ""
+
+
 class Snapshot:
     """Any other object. It remembers each part that is read, and answers from that ever after."""
 
     def __init__(self, value: Any, capture: Capture) -> None:
         self.kind = "function" if inspect.isroutine(value) else type(value).__name__
+        #: The dotted name of a module, or of a function or class in one.
+        self.origin = _origin(value)
         self.is_mapping = isinstance(value, Mapping)
         #: The items of a named tuple.
         self.items = capture.frozen([*value]) if isinstance(value, tuple) else None
@@ -153,6 +167,8 @@ class Capture:
     def __init__(self) -> None:
         #: Each object is kept beside its result, so that its id is not used again.
         self._seen: dict[int, tuple[Any, Any]] = {}
+        #: The globals that functions name: each with its scope, and what it stood for.
+        self.bindings: list[tuple[Mapping[str, Any], str, Any]] = []
 
     def close(self) -> None:
         for _, found in self._seen.values():
@@ -175,6 +191,7 @@ class Capture:
         return self._seen[id(value)][1]
 
     def called(self, value: Any) -> Definition | Unusable | None:
+        value = getattr(value, "py_func", value)  # What numba, or `wb.kernel`, has wrapped.
         if not isinstance(value, FunctionType | MethodType | type):
             value = value.__call__
         function = value.__func__ if isinstance(value, MethodType) else value
@@ -203,13 +220,16 @@ class Capture:
         for line in ast.walk(node):
             if isinstance(line, ast.AnnAssign):
                 line.annotation = self.resolved(line.annotation, function, bound_names(node))
+        return Definition(source, node, self.outer_values(function, node), False)
+
+    def outer_values(self, function: FunctionType, node: ast.FunctionDef) -> dict[str, Any]:
         # One that is defined further down must not be taken for a built-in of the same name.
         functions = (each for each in file_of(function) if isinstance(each, ast.FunctionDef))
         late = {x.name: _LATE for x in functions if not x.decorator_list and x.name != node.name}
         built_in = getattr(function, "__builtins__")  # noqa: B009
         scope = ChainMap(_cells(function), function.__globals__, late, built_in)
-        captured = {name: self.frozen(scope[name]) for name in outer_names(node) if name in scope}
-        return Definition(source, node, captured, False)
+        self.bindings += [(scope.maps[1], x, scope.maps[1].get(x)) for x in outer_names(node)]
+        return {name: self.frozen(scope[name]) for name in outer_names(node) if name in scope}
 
     def node(self, value: Any, where: ast.AST) -> ast.expr:
         """A tree that stands for a value."""

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from workbench.builder.nests import MAX_ELEMENTS, size_problem
 from workbench.frontend.captures import Unusable
 from workbench.frontend.expressions import ExpressionParser
-from workbench.ir.dtypes import DType, boolean, f64, i64
+from workbench.frontend.libraries import PYTHON_TYPES
+from workbench.ir.dtypes import DType, boolean
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, call, index_value, loads
 from workbench.ir.index import LONG, Index, Opaque, Var, counting
 from workbench.ir.program import Annotations
 from workbench.ir.sizes import size_atoms
-
-_PYTHON_TYPES = {"int": i64, "float": f64, "bool": boolean}
 
 
 def buffer_type(parser: ExpressionParser, name: str, annotation: ast.expr) -> Buffer:
@@ -61,7 +60,7 @@ def scalar_type(parser: ExpressionParser, annotation: ast.expr) -> tuple[DType, 
     """The type that an annotation such as `f32` or `int` gives a number, and whether it adapts."""
     if isinstance(annotation, ast.Subscript):
         return None
-    if dtype := _PYTHON_TYPES.get(parser.library_name(annotation) or ""):
+    if dtype := PYTHON_TYPES.get(parser.library_name(annotation) or ""):
         if parser.callee(annotation).library == "builtins":
             return dtype, True
     return (dtype, False) if (dtype := parser.dtype(annotation)) else None

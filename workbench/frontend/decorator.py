@@ -6,25 +6,29 @@ import ast
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from workbench.errors import ArgumentError
 from workbench.frontend.captures import Capture, Definition, placed
-from workbench.frontend.defining import define
+from workbench.frontend.defining import define, has_types
 from workbench.frontend.libraries import Imported
 from workbench.ir.dtypes import DType
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Turn a function into a `Kernel`. Its source is read; the function is never called.
+    """Compile a function. Its source is read; the function is never called.
 
-    Its names mean what they mean to Python, and their values are captured as they are now. Those
-    that are `wb.sizes` stay open, and a call takes them from its arrays.
-    The options are `name` and `annotations`.
+    With a type on every argument, the result is a `Kernel`. The values of its outer names are
+    captured as they are now. Those that are `wb.sizes` stay open, and a call takes them from its
+    arrays. Any other function takes its types from each call, and `for_arguments` gives the kernel
+    of one. The options are `name` and `annotations`.
     """
     if function is None:
         return lambda inner: kernel(inner, **options)
+    function = getattr(function, "py_func", function)  # What numba has wrapped.
     if not inspect.isfunction(function) or function.__name__ == "<lambda>":
         raise ArgumentError("@wb.kernel decorates a function made by `def`.")
     if hasattr(function, "__wrapped__"):
@@ -33,13 +37,29 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
             "adds. Put @wb.kernel directly above the `def`."
         )
     with closing(Capture()) as capture:
-        definition = capture.definition(function)
-        _annotate(definition, function, capture)
-        node = definition.node
-        keywords = [ast.keyword(key, _option(x, capture, node)) for key, x in options.items()]
-        marker = ast.Call(capture.node(Imported("workbench", "kernel"), node), [], keywords)
-        node.decorator_list = [placed(marker, node)] if options else []
-        return define(definition)
+        definition = _definition(function, options, capture)
+        if has_types(definition):
+            return define(definition)
+    from workbench.frontend.untyped import UntypedFunction
+
+    return UntypedFunction(function, partial(_again, function, definition))
+
+
+def _definition(function: FunctionType, options: Mapping[str, Any], capture: Capture) -> Definition:
+    definition = capture.definition(function)
+    _annotate(definition, function, capture)
+    node = definition.node
+    if node.args.vararg or node.args.kwarg:
+        raise definition.source.error(node, "a kernel takes no *args or **kwargs; name each one")
+    keywords = [ast.keyword(key, _option(x, capture, node)) for key, x in options.items()]
+    marker = ast.Call(capture.node(Imported("workbench", "kernel"), node), [], keywords)
+    node.decorator_list = [placed(marker, node)] if options else []
+    return definition
+
+
+def _again(function: FunctionType, first: Definition, capture: Capture) -> Definition:
+    """The text as it was read, with the values that its outer names have now."""
+    return replace(first, captured=capture.outer_values(function, first.node))
 
 
 def _option(value: Any, capture: Capture, where: ast.AST) -> ast.expr:
@@ -51,7 +71,7 @@ def _option(value: Any, capture: Capture, where: ast.AST) -> ast.expr:
 def _annotate(definition: Definition, function: FunctionType, capture: Capture) -> None:
     """Give the arguments the types that the function holds, which its file may no longer do."""
     given = definition.node.args
-    arguments = [*given.posonlyargs, *given.args]
+    arguments = [*given.posonlyargs, *given.args, *given.kwonlyargs]
     try:
         held = function.__annotations__
     except NameError:

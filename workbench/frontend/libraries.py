@@ -47,6 +47,7 @@ MEMBERS: dict[str, Mapping[str, Any]] = {
         "ENDLESS": MAX_SIZE,
     },
 }
+PYTHON_TYPES = {"int": i64, "float": f64, "bool": boolean}
 #: The names under which libraries need no import.
 ALIASES = {"wb": "workbench", "np": "numpy", **{x: x for x in ("workbench", "math", "numpy")}}
 #: The ufuncs of `scipy.special` that a kernel has too.
@@ -70,6 +71,8 @@ def recognised(value: Any) -> Imported | None:
     for library, members in MEMBERS.items() if isinstance(name, str) else ():
         if members.get(str(name)) is value:
             return Imported(library, str(name))
+    if name == "prange" and getattr(value, "__module__", "").startswith("numba"):
+        return Imported("numba", "prange")
     is_special = isinstance(value, np.ufunc) and name in SPECIAL
     return Imported("scipy.special", str(name)) if is_special else None
 
@@ -131,7 +134,7 @@ def _whole(name: str, x: Scalar) -> Scalar:
 
 def _builtin(name: str, operands: list[Scalar]) -> Scalar:
     if name in ("int", "float", "bool"):
-        dtype = {"int": i64, "float": f64, "bool": boolean}[name]
+        dtype = PYTHON_TYPES[name]
         dtype = u64 if (dtype, operands[0].dtype) == (i64, u64) else dtype
         return Scalar(cast(operands[0].expr, dtype), True)
     return _whole(name, operands[0]) if name == "round" else _ours(name, operands)
@@ -152,6 +155,13 @@ def _strong(value: Scalar, dtype: DType) -> Scalar:
     return Scalar(scalars.convert(value, dtype))
 
 
+def numpy_kind(value: Scalar) -> Any:
+    """An operand as `resolve_dtypes` takes it."""
+    if value.weak and value.dtype is not boolean:
+        return float if value.dtype.is_float else int
+    return value.dtype.numpy
+
+
 def _numpy(name: str, operands: list[Scalar]) -> Scalar:
     x = operands[0]
     if name == "where":
@@ -164,12 +174,7 @@ def _numpy(name: str, operands: list[Scalar]) -> Scalar:
         return _strong(_ours(name, [x, *operands[1:]]), dtype)
     if name == "round" and x.dtype.is_integer:
         return Scalar(x.expr)
-    kinds = [
-        (float if each.dtype.is_float else int)
-        if each.weak and each.dtype is not boolean
-        else each.dtype.numpy
-        for each in operands
-    ]
+    kinds = map(numpy_kind, operands)
     ufunc = np.rint if name == "round" else vars(np)[name]
     dtype = BY_NAME[ufunc.resolve_dtypes((*kinds, None))[0].name]
     if name in KEEP_INTEGERS and not dtype.is_float:

@@ -23,7 +23,9 @@ from workbench.ir.program import Annotations, Loop, LoopKind, Statement
 from workbench.ir.scalars import Scalar
 from workbench.ir.tree import fresh_name, substitute_loops
 
-LOOP_KINDS = {"range": LoopKind.SERIAL} | {kind.value: kind for kind in LoopKind}
+LOOP_KINDS = dict.fromkeys(("range", "prange"), LoopKind.SERIAL) | {
+    kind.value: kind for kind in LoopKind
+}
 THREADS = {
     "vthread",
     *(f"{x}.{axis}" for x in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"),

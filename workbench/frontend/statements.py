@@ -10,7 +10,7 @@ from typing import Any
 from workbench.analysis.fitting import fitted, with_requirements
 from workbench.analysis.verify import verify_input
 from workbench.builder.nests import ALWAYS
-from workbench.errors import ParseError
+from workbench.errors import Error, ParseError
 from workbench.frontend import declarations
 from workbench.frontend.captures import Definition
 from workbench.frontend.explicit import explicit_block, store
@@ -51,7 +51,7 @@ def read_function(
             parser.sort_arguments(kernel)
             if parser.is_settled:
                 return parser.verified(kernel), parser.warnings
-        except ParseError:
+        except Error:
             if parser.is_settled:
                 raise
         except RecursionError:
@@ -64,6 +64,22 @@ def always_leaves(nodes: Sequence[ast.stmt], by: tuple[type, ...] = (ast.Return,
         or (isinstance(x, ast.If) and always_leaves(x.body, by) and always_leaves(x.orelse, by))
         for x in nodes
     )
+
+
+def _append(body: list[Statement], statement: Statement, may_fold: bool = True) -> None:
+    """Add a statement, or make one reduction of it and the store before it."""
+    is_plain = body and not body[-1].name and isinstance(statement, Loop)
+    if is_plain and may_fold and (both := fold_init(body[-1], statement)):
+        body[-1] = both
+    else:
+        body.append(statement)
+
+
+def folded(statements: Sequence[Statement]) -> list[Statement]:
+    body: list[Statement] = []
+    for each in statements:
+        _append(body, each)
+    return body
 
 
 class FunctionParser(LoopParser):
@@ -199,12 +215,8 @@ class FunctionParser(LoopParser):
             self.current, self.before = nodes, []
             own = self.statement(node)
             for statement in (*self.before, *own):
-                is_plain = result and not result[-1].name and isinstance(statement, Loop)
-                folded = fold_init(result[-1], statement) if is_plain else None
-                if folded and not holds_any([node], ast.With):
-                    result[-1] = folded
-                else:
-                    result.append(statement)
+                is_loop = isinstance(statement, Loop)
+                _append(result, statement, is_loop and not holds_any([node], ast.With))
         self.before = outer
         return result
 
@@ -272,7 +284,7 @@ class FunctionParser(LoopParser):
             self.names = {**before}
             with self.under(test):
                 result += self.body(nodes)
-            if not always_leaves(nodes, (*_JUMPS, ast.Return) if self.calls else _JUMPS):
+            if not always_leaves(nodes, (*_JUMPS, ast.Return) if self.can_return else _JUMPS):
                 after.append(self.names)
         self.names = self.merged(node, condition, after[0], after[-1]) if after else before
         return result

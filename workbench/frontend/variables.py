@@ -27,7 +27,9 @@ from workbench.ir.expr import (
 from workbench.ir.index import Var
 from workbench.ir.origins import SourceLine
 from workbench.ir.program import (
+    Block,
     Statement,
+    blocks_in,
     combined_operand,
 )
 from workbench.ir.scalars import Scalar
@@ -89,6 +91,8 @@ class VariableParser(ExpressionParser):
         self.calls: tuple[ast.AST, ...] = ()
         #: What must run before the blocks of the statement that is being read.
         self.before: list[Statement] = []
+        #: Whether the function being read may `return` anywhere.
+        self.can_return = False
         self.taken: set[str] = {*RESERVED}
         self.buffer_names: set[str] = set()
         self.origins: dict[int, ast.AST] = {}
@@ -122,7 +126,16 @@ class VariableParser(ExpressionParser):
     def emit(self, node: ast.AST, target: Load, value: Expr) -> list[Statement]:
         blocks = self.conditions.store(self.loops, target, value)
         self.came_from(node, blocks)
+        for block in blocks_in(blocks):
+            self.note_write(block)
         return blocks
+
+    def note_write(self, block: Block) -> None:
+        """Learn of each block, in the order in which they run."""
+
+    def note_buffer(self, name: str) -> None:
+        self.taken.add(name)
+        self.buffer_names.add(name)
 
     def came_from(self, node: ast.AST, made: Iterable[Statement]) -> None:
         """Note the place of some blocks and loops, for errors and for the explorer."""
@@ -133,8 +146,7 @@ class VariableParser(ExpressionParser):
 
     def fresh_view(self, buffer: Buffer, is_scalar: bool = False, weak: bool = False) -> Variable:
         name = fresh_name(buffer.name, self.taken)
-        self.taken.add(name)
-        self.buffer_names.add(name)
+        self.note_buffer(name)
         return Variable(*per_iteration(replace(buffer, name=name), self.loops), is_scalar, weak)
 
     def keep(self, name: str, node: ast.AST, value: Scalar, into: list[Statement]) -> Scalar:

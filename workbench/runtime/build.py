@@ -9,6 +9,7 @@ from workbench.ir.program import Kernel, Module
 from workbench.runtime import cache
 from workbench.runtime.cpu import CpuExecutable, compile_kernel
 from workbench.runtime.executable import Executable, ExecutableModule, Interpreted
+from workbench.runtime.returning import as_function
 from workbench.target import Target
 
 
@@ -58,6 +59,7 @@ def _build_for_gpu(kernel: Kernel, target: Target, use_cache: bool) -> Executabl
 
 
 def joined(built: Mapping[str, Executable]) -> Executable | ExecutableModule:
+    built = {name: as_function(each) for name, each in built.items()}
     return ExecutableModule(built) if len(built) > 1 else next(iter(built.values()))
 
 

@@ -58,7 +58,7 @@ class Executable(ABC):
                 array[...] = copy
 
     @untraced
-    def __call__(self, *arrays: Any, **named: Any) -> None:
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
         self.run(self.checked(in_order(self.kernel, arrays, named)))
 
     def __getitem__(self, name: str) -> Executable:
@@ -136,8 +136,8 @@ class ExecutableModule(Mapping[str, Executable]):
         return self["main"]
 
     @untraced
-    def __call__(self, *arrays: Any, **named: Any) -> None:
-        self._main()(*arrays, **named)
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
+        return self._main()(*arrays, **named)
 
     def measure(
         self, *arrays: Any, seconds: float = 0.1, sizes: Mapping[str, Any] | None = None

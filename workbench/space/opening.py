@@ -22,6 +22,7 @@ from workbench.ir.sizes import (
     unmet_requirement,
 )
 from workbench.ir.tree import all_loops, find_site, site_of
+from workbench.runtime.sizes import most_points
 from workbench.schedule.handles import ROOT, Elsewhere, Handle, Sampled, find
 from workbench.schedule.history import State
 from workbench.schedule.primitive import PRIMITIVES
@@ -36,6 +37,8 @@ _POINTS, _LONE = 1 << 30, 960 << 10
 #: The length where three open loops nest, as in a product. Its steps block and pack as those for
 #: large sizes do, yet leave tasks small enough for the threads to share at small ones.
 _DEEP = 288
+#: A call with fewer points says little of the calls to come.
+_SMALL_CALL = 1 << 19
 #: The steps that only say how a loop runs, so that a schedule is whole without them.
 _KINDS = ("parallel", "vectorize", "unroll")
 
@@ -72,6 +75,9 @@ def typical_sizes(kernel: Kernel, given: Mapping[str, Any] | None = None) -> dic
     others = {*kernel.sizes, *(param.name for param in kernel.params if param.is_scalar)} - names
     own = {name: value for name, value in (given or {}).items() if name not in others}
     known = checked_sizes(kernel.name, wanted, own)
+    example = {name: value for name, value in kernel.example if name in names} | known
+    if example.keys() == names and not unmet_requirement(kernel, example):
+        return {size.name: example[size.name] for size in wanted}
     usual = _usual_length(kernel)
 
     def trials() -> Iterator[dict[str, int]]:
@@ -98,6 +104,20 @@ def typical_sizes(kernel: Kernel, given: Mapping[str, Any] | None = None) -> dic
     if reason := unmet_requirement(kernel, sizes):
         raise ArgumentError(f"{reason}. Give sizes= that it allows.")
     return {size.name: sizes[size.name] for size in wanted}
+
+
+def sizes_to_serve(kernel: Kernel) -> dict[str, int]:
+    """The sizes of a kernel's example, grown if that was small: people try a small case first."""
+    sizes = typical_sizes(kernel)
+    # Short axes beside longer ones are likely to stay so, as the three of a point in space do.
+    least = 5 if max(sizes.values(), default=0) > 4 else 2
+    for _ in range(20):
+        grown = {name: value * 2 if value >= least else value for name, value in sizes.items()}
+        points = most_points(kernel, {size: sizes[size.name] for size in sizes_in(kernel)})
+        if points >= _SMALL_CALL or unmet_requirement(kernel, grown):
+            break
+        sizes = grown
+    return sizes
 
 
 def sizes_for_each(module: Module, given: Mapping[str, Any] | None) -> dict[str, dict[str, int]]:

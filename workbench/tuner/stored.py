@@ -15,6 +15,7 @@ from workbench.runtime.build import build_kernel
 from workbench.runtime.by_size import BySize, Sizes, Variant
 from workbench.runtime.executable import Executable
 from workbench.runtime.sizes import sizes_of_shapes
+from workbench.space.opening import sizes_to_serve
 from workbench.target import Target
 from workbench.tuner.database import Database, best_kernel, checked_schedule
 from workbench.tuner.records import AT_SIZES, Record
@@ -96,7 +97,8 @@ def stored_build(
     """A kernel with its best stored schedule, else its default one, at each size."""
     if kernel.unread or (kernel.sizes and _is_slow_while_open(kernel)):
         return BySize(kernel, target, (), _FixedForms(kernel, target, database, None), check_bounds)
-    variants = stored_variants(kernel, target, database)
+    typical = sizes_to_serve(kernel) if kernel.example and sizes_in(kernel) else None
+    variants = stored_variants(kernel, target, database, typical)
     stored = _stored_sizes(kernel, target, database) if kernel.sizes else ()
     wanted = {frozenset(sizes.items()) for sizes in stored}
     if not wanted and len({each.kernel for each in variants}) == 1:
