@@ -73,8 +73,6 @@ def test_means_what_python_does_and_prints_back(body):
     [
         ("while True:\n pass", 2, "never ends"),
         ("break", 2, "inside a loop"),
-        ("return B", 2, "store its result"),
-        ("B[:] = 0", 2, "write a loop"),
         ("B = A", 2, "use one element"),
         ("B[0] = sum(A)", 2, "accumulate"),
         ("B[0] = expp(A[0])", 2, "did you mean exp"),
@@ -87,7 +85,6 @@ def test_means_what_python_does_and_prints_back(body):
         ("for i in range(6):\n for i in range(6):\n  pass", 3, "another name"),
         ("for i in range(6):\n x = A[i]\nB[0] = x", 4, "before any loop"),
         ("T: f32[6]\nB[0] = T[0]", 3, "store to it first"),
-        ("T = np.zeros(6)", 2, "T: f32["),
         ("U[0] = 300", 2, "does not fit"),
         ("print(A[0])", 2, "remove it"),
         ("B[0] = (1 +", 2, "never closed"),

@@ -180,7 +180,7 @@ def plain(m):
         ("def range(n):\n    return [0]", "B[i] = 1", "range is a name of your own"),
         ("exp = 2", "B[i] = exp(A[i])", "exp is a variable here"),
         ("from cmath import exp", "B[i] = exp(A[i])", "exp"),
-        ("", "B[i] = np.max(A[i], 0)", "cannot call np.max"),
+        ("", "B[i] = np.max(A[i], 0)", "has no axis 0"),
         ("", "B[i] = np.where(i > 1, U[i], -1)", "does not fit"),
         ("", "T: f32[:]", "wb.sizes"),
         ("", "B[-1] = 0", "write 3"),

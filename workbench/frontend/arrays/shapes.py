@@ -218,8 +218,10 @@ class ShapeParser(StorageParser):
         found = [
             self.whole(each, "an axis") for each in (value if type(value) is tuple else [value])
         ]
-        if not all(-rank <= x < rank for x in found) or len({x % rank for x in found}) < len(found):
-            raise ArgumentError(f"an array of {rank} axes has no axes {found}, or not twice")
+        if outside := [each for each in found if not -rank <= each < rank]:
+            raise ArgumentError(f"an array of {rank} axes has no axis {outside[0]}")
+        if len({each % rank for each in found}) < len(found):
+            raise ArgumentError("an axis is named twice")
         return [each % rank for each in found]
 
     def dtype_of(self, value: Any, default: DType | None = None) -> DType:
