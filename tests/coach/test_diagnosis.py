@@ -71,7 +71,7 @@ def diagnosis(text, seconds):
         (SUMS, 1e-3, "chain", "Along k, each addition to S waits"),
         (mapped(inner="range"), 1e-3, "scalar", "256-bit register of this CPU holds 8"),
         (tiled(16), 1e-3, "spills", "16 for vectors"),
-        (mapped(outer="range"), 1e-3, "idle", "the other 3"),
+        (mapped(outer="range"), 1e-3, "idle", "there are 4"),
         (mapped(value="A[i, j]"), 160e-6, "roof", "12 MiB"),
         (tiled(6), 1.1e-6, "roof", "89.4 GFLOP/s"),
         (tiled(6), 1e-4, "unclear", "none of the usual faults"),

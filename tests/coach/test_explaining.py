@@ -10,7 +10,7 @@ def explained(sch, target=TARGET, sizes=None):
     return wb.explain(sch, target, sizes, runner=Estimator())
 
 
-def by_hand(depth=128, packs=True, unrolls=True, shares=True):
+def by_hand(depth=128, packs=True, has_tile=True, shares=True):
     sch = wb.Schedule(wb.ops.matmul(384, 512, 1024))
     i, j, k = sch.get_loops("C")
     j0, j1 = sch.split(j, [None, 16])
@@ -19,9 +19,9 @@ def by_hand(depth=128, packs=True, unrolls=True, shares=True):
     sch.reorder(j0, k0, i0, k1, i1, j1)
     if packs:
         sch.vectorize(sch.get_loops(sch.pack("C", 1, i0))[-1])
-    if unrolls:
+    if has_tile:
         sch.unroll(i1)
-    sch.vectorize(j1)
+        sch.vectorize(j1)
     if shares:
         sch.parallel(j0)
     return sch
@@ -36,7 +36,7 @@ def test_each_idea_is_worth_what_the_schedule_loses_without_it():
     assert tile.title == "Keep a 6×16 register tile of C"
     assert cache.title.startswith("Tile k for L")
     assert (pack.title, threads.title) == ("Pack B", "Run j_0 in parallel")
-    assert tile.speedup == pytest.approx(time(unrolls=False) / time())
+    assert tile.speedup == pytest.approx(time(has_tile=False) / time())
     assert cache.speedup == pytest.approx(time(depth=1024) / time())
     assert pack.speedup == pytest.approx(time(packs=False) / time())
     assert threads.speedup == pytest.approx(time(shares=False) / time())

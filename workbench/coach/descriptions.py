@@ -6,7 +6,7 @@ from workbench.coach.drafts import Draft
 from workbench.coach.faults import FAULTS, Nest
 from workbench.coach.themes import Group, Theme, groups_of, steps_of
 from workbench.coach.wording import Words, capitalised, way_cleared, words_for
-from workbench.ir.program import Block
+from workbench.ir.program import Block, Loop, LoopKind
 from workbench.ir.tree import named
 from workbench.schedule.history import State
 
@@ -14,6 +14,7 @@ from workbench.schedule.history import State
 _MAX_THEMES = 2
 #: The words for these speak of one group only. Several groups of another theme are told as one.
 _APART = (Theme.COPY, Theme.REGISTERS, Theme.CACHE, Theme.OTHER)
+_THEME_OF = {LoopKind.PARALLEL: Theme.THREADS, LoopKind.VECTORIZED: Theme.LANES}
 
 
 def _cured(start: Draft, block: Block, draft: Draft) -> str:
@@ -38,11 +39,15 @@ def described(start: Draft, draft: Draft, arrival: State) -> tuple[Words, int | 
             key = group.steps[-1].state.steps > count, [*Theme].index(group.theme)
             if key not in merged or group.theme not in _APART:
                 merged.setdefault(key, Group(group.theme, [])).steps.extend(group.steps)
-    final, keys = start.subject.sized(arrival.mod.kernels[0]), sorted(merged)[:_MAX_THEMES]
+    steps = steps_of(draft.state)
+    # A kind that is taken back and then given again is no news.
+    freed = [x for step in steps if step.name == "serial" for x in step.places]
+    restored = {_THEME_OF.get(each.kind) for each in freed if isinstance(each, Loop)}
+    keys = [key for key in sorted(merged) if merged[key].theme not in restored] or sorted(merged)
+    final, keys = start.subject.sized(arrival.mod.kernels[0]), keys[:_MAX_THEMES]
     words = [words_for(merged[key], final, start.target) for key in keys]
     titles = ["prepare to " * key[0] + each.title for key, each in zip(keys, words, strict=True)]
 
-    steps = steps_of(draft.state)
     touched = {name for step in steps for name in step.blocks}
     block = next((named(start.sized, Block, x)[0] for x in start.shares if x in touched), None)
     fault = _cured(start, block, draft) if block else ""

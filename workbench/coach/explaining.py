@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.analysis.verify import verify
+from workbench.coach.drafts import Draft
 from workbench.coach.runner import Runner, Score
 from workbench.coach.subject import Subject, subject_of
 from workbench.coach.themes import ENABLERS, MARKS, Group, Step, Theme, groups_of, steps_of
@@ -26,6 +27,7 @@ from workbench.tuner.named_steps import NamedStep, NodeName, Revision, taken_ste
 _MARKED = (Theme.REGISTERS, Theme.LANES, Theme.THREADS, Theme.UNROLL)
 #: A variant gets about this many times as long as the schedule, to be timed at all.
 _SLOWEST = 200
+MAX_PARTS = 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,13 +119,26 @@ def _changes(group: Group, steps: Sequence[Step]) -> dict[State, NamedStep | Non
     if group.theme is Theme.BIND:  # The threads that fetch a copy go too.
         return {step.state: None for step in steps if step.name == "bind"}
     if group.theme in _MARKED and any(x.name in MARKS for x in group.steps):
-        marks = [x for x in group.steps if x.name in MARKS]
-        unrolling = [x for x in marks if x.name == "unroll" and group.theme is Theme.REGISTERS]
-        return {step.state: None for step in unrolling or marks}
+        return {step.state: None for step in group.steps if step.name in MARKS}
     if group.theme is Theme.CACHE:
         return {x.state: _one_tile(x) for x in group.steps if x.name in ("split", "tile")}
     own = [step for step in group.steps if step.name not in ENABLERS] or group.steps
-    return {step.state: None for step in (group.steps if group.theme is Theme.COPY else own)}
+    return {
+        x.state: None for x in (group.steps if group.theme in (Theme.COPY, Theme.REST) else own)
+    }
+
+
+def _with_few_parts(groups: list[Group], shares: Mapping[str, float]) -> list[Group]:
+    """Each part costs a build, so those on the cheapest blocks become one."""
+
+    def share(group: Group) -> float:
+        return sum(shares.get(x, 0.0) for x in {x for step in group.steps for x in step.blocks})
+
+    cheap = sorted(groups, key=share, reverse=True)[MAX_PARTS - 1 :]
+    if len(cheap) < 2:
+        return groups
+    steps = sorted((step for each in cheap for step in each.steps), key=lambda x: x.state.steps)
+    return [*(each for each in groups if each not in cheap), Group(Theme.REST, steps)]
 
 
 def _variant(
@@ -154,7 +169,7 @@ class _Explainer:
     def __init__(self, subject: Subject, runner: Runner) -> None:
         self.subject, self.runner = subject, runner
         state, theirs = _own_steps(subject)
-        self.groups = groups_of(state)
+        self.groups = _with_few_parts(groups_of(state), Draft(subject, state).shares)
         self.steps = steps_of(state)
         self.theirs = dict(zip((step.state for step in self.steps), theirs, strict=True))
         self.final = state.mod.kernels[0]

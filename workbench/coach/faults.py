@@ -129,10 +129,7 @@ def idle(nest: Nest) -> str:
         return ""
     if shared:
         return f"The {shared.extent} iterations of {shared.name} cannot keep {threads} cores busy."
-    others = "the other" if threads == 2 else f"the other {threads - 1}"
-    return (
-        f"{nest.block.name} runs on one core, and leaves {others} of this machine's {threads} idle."
-    )
+    return f"{nest.block.name} runs on one core, though there are {threads}."
 
 
 #: By the name of their kind, in the order in which they are worth mentioning.

@@ -345,6 +345,29 @@ def fuse(draft: Draft) -> Iterator[Option]:
                 yield partial(_join, step=step, name=other.name, depth=depth)
 
 
+def _merge(draft: Draft, roots: list[Loop], shares: bool) -> None:
+    draft.free(roots)
+    merged = draft.take("merge", loops=roots)
+    if shares or any(root.kind is PARALLEL for root in roots):
+        draft.take("parallel", loop=merged)
+
+
+def merge(draft: Draft) -> Iterator[Option]:
+    """Take each row through all stages, under one outer loop. The stages keep their inner loops."""
+    if len(draft.loops) < 2:
+        return
+    outer, body = draft.loops[0], draft.sized.body
+    for _, run in itertools.groupby(body, lambda x: isinstance(x, Loop) and x.extent):
+        roots = [each for each in run if isinstance(each, Loop)]
+        if len(roots) > 1 and (ids := [each.id for each in roots]).count(outer.id):
+            at = ids.index(outer.id)
+            for first, last in {(0, len(roots)), (max(at - 1, 0), at + 1), (at, at + 2)}:
+                for shares in (
+                    (False, True)[: draft.target.threads] if roots[first:last][1:] else ()
+                ):
+                    yield partial(_merge, roots=roots[first:last], shares=shares)
+
+
 #: Each move, and how many of its options are worth measuring.
 MOVES: dict[Move, int] = {
     register_tile: 2,
@@ -355,6 +378,7 @@ MOVES: dict[Move, int] = {
     jam: 1,
     transposing_tile: 1,
     cache_tile: 1,
+    merge: 1,
     fuse: 1,
     unroll: 1,
     order: 1,

@@ -74,7 +74,12 @@ class Runner:
 
     def score(self, subject: Subject, kernel: Kernel) -> Score:
         """Raises `RunError` if the kernel cannot be built or run."""
-        return self.call(partial(_score, kernel, subject.target, subject.sizes, math.inf))
+        measure = partial(_score, kernel, subject.target, subject.sizes, math.inf)
+        found = self.call(measure)
+        # Every ratio rests on this time, and a slow kernel's may be that of one disturbed call.
+        if found.is_busy and found.cost < 10 * SLOW_SECONDS:
+            found = min(found, self.call(measure), key=lambda each: each.cost)
+        return found
 
     def attempt(self, subject: Subject, kernel: Kernel, rival: float) -> Score | None:
         """The score of a variant, roughly if it is worse than `rival`. None if there is none."""
@@ -91,7 +96,7 @@ class Runner:
         """How many times faster `new` is. Where noise could decide that, they run in turns."""
         ratio = old[1].cost / new[1].cost
         is_quick = subject.target.kind != "emulator" and old[1].cost < SLOW_SECONDS
-        if is_quick and (1 / CLOSE < ratio < CLOSE or old[1].is_busy):
+        if is_quick and (1 / CLOSE < ratio < CLOSE or old[1].is_busy or new[1].is_busy):
             return self.call(partial(_duel, old[0], new[0], subject.target, subject.sizes))
         return ratio
 

@@ -14,7 +14,7 @@ from workbench.coach import moves
 from workbench.coach.descriptions import described
 from workbench.coach.drafts import Draft, Move
 from workbench.coach.routes import Route, route_from, stretches
-from workbench.coach.runner import Runner, Score
+from workbench.coach.runner import CLOSE, Runner, Score
 from workbench.coach.subject import Subject, subject_of
 from workbench.coach.themes import steps_of
 from workbench.coach.unblocking import unblocked
@@ -239,10 +239,12 @@ class _Search:
         idea = self.idea(chosen, base, arrival)
         whole = self.runner.ratio(subject, (subject.kernel, base), (route.end, end))
         is_needed = whole * NEAR > 1
-        if not _helps(idea):
-            # Steps that only prepare are the last resort.
-            if not (is_needed and rest.legs) or (known and best and self.reaches(best, goal)):
-                return
+        if not _helps(idea) and not (is_needed and rest.legs):
+            return
+        # Steps that mostly prepare are the last resort, even in the middle of a route.
+        is_meagre = best and (not _helps(idea) or CLOSE * best.score.cost < chosen.score.cost)
+        if known and best and is_meagre and self.reaches(best, goal):
+            return
         self.remember(idea.kernel, rest)
         yield replace(idea, leads_to=whole if rest.legs else None, is_needed=is_needed)
 

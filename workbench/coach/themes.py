@@ -7,7 +7,9 @@ later belongs to the vectors, and one whose parts stay plain loops is a tile for
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from workbench.ir.program import Block, IteratorKind, Kernel, Loop, LoopKind, Statement, blocks_in
@@ -33,6 +35,8 @@ class Theme(StrEnum):
     UNROLL = "unroll"
     ORDER = "order"
     OTHER = "other"
+    #: All that a long schedule does to the nests that take little time.
+    REST = "rest"
 
 
 COPIES = frozenset(
@@ -57,7 +61,8 @@ _BY_NAME = {
 }
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Step:
     named: NamedStep
     #: The state that it led to.
     state: State
@@ -75,7 +80,7 @@ class Step(NamedTuple):
     def after(self) -> Kernel:
         return self.state.mod.kernels[0]
 
-    @property
+    @cached_property
     def places(self) -> list[Statement]:
         """The loops and blocks that it was given."""
         return [address.within(self.before) for address in self.named.addresses]
@@ -85,12 +90,12 @@ class Step(NamedTuple):
         """The ids of those that it gave."""
         return [each.id for each in self.state.outputs if isinstance(each, Handle)]
 
-    @property
+    @cached_property
     def made(self) -> list[str]:
         old = {block.name for block in self.before.blocks}
         return [block.name for block in self.after.blocks if block.name not in old]
 
-    @property
+    @cached_property
     def blocks(self) -> set[str]:
         return {*(name for each in self.named.addresses for name in each.blocks), *self.made}
 
@@ -181,13 +186,13 @@ def groups_of(state: State) -> list[Group]:
     #: By id, the key of the step that gave a loop its kind, or made partial results along it.
     fates: dict[int, Key] = {}
     for position, step in reversed([*enumerate(steps)]):
-        later = [n for n in range(position + 1, len(steps)) if n in keys]
         is_placing = step.name == "compute_at" and step.places[0].name in partials
         if position in keys or step.name == "reorder":
             continue
         if step.name in ENABLERS or is_placing:
             own = {step.places[0].name} if is_placing else {*step.made} or step.blocks
-            later = [n for n in later if steps[n].blocks & own and keys[n][0] is not Theme.COPY]
+            later = [n for n in range(position + 1, len(steps)) if steps[n].blocks & own]
+            later = [n for n in later if n in keys and keys[n][0] is not Theme.COPY]
             if step.name in ("rfactor", "private_bins") or is_placing:
                 later = [n for n in later if steps[n].name in MARKS] or later
             key = next((fates[each] for each in step.results if each in fates), None)

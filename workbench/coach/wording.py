@@ -12,10 +12,11 @@ from workbench.coach.themes import COPIES, ENABLERS, Group, Step, Theme, registe
 from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.tree import find_site, named
 from workbench.measure.stopwatch import BUSY_NOTE
+from workbench.schedule.primitive import PRIMITIVES
 from workbench.target import Target
 
 #: The most names that a title lists.
-_MAX_NAMES = 3
+_MAX_NAMES = 4
 
 
 class Words(NamedTuple):
@@ -88,7 +89,7 @@ def _registers(scene: _Scene) -> Words:
         "" if scene.target.is_gpu else f" of the {scene.target.processor.vector_registers} vector"
     )
     return Words(
-        f"keep {'an' if shape[0] == '8' else 'a'} {shape} register tile of {name}",
+        f"keep {'an' if tile[0].extent in (8, 11, 18) else 'a'} {shape} register tile of {name}",
         f"The tile stays in {count}{room} registers while the reduction runs. Its sums do not wait "
         "for each other, and each value that is loaded serves several of them.",
         f"Each value loaded for {name} is used once. Could it serve several sums in registers?",
@@ -130,7 +131,7 @@ def _lanes(scene: _Scene) -> Words:
 
 def _threads(scene: _Scene) -> Words:
     names = listed(scene.given("parallel"))
-    reason = f"Its iterations are shared among {scene.target.threads} threads."
+    reason = f"The iterations are shared among {scene.target.threads} threads."
     if scene.taking("rfactor", "private_bins"):
         reason += " Each has partial results of its own, which are joined at the end."
     hint = "Which outer loop has iterations that could run on different cores?"
@@ -149,12 +150,11 @@ def _bind(scene: _Scene) -> Words:
 
 def _unroll(scene: _Scene) -> Words:
     loops = scene.loops("unroll")
-    copies = math.prod(loop.extent for loop in loops[:_MAX_NAMES])
     cut = scene.given("split")
     title = f"unroll {listed(cut)} by {loops[0].extent}" if len(loops) == len(cut) == 1 else ""
     return Words(
         title or f"unroll {listed(scene.given('unroll'))}",
-        (f"{copies} copies" if len(loops) == 1 else "Copies")
+        (f"{loops[0].extent} copies" if len(loops) == 1 else "Copies")
         + " of the body then share their loads and the cost of looping, and can overlap.",
         "The innermost loop does little in each turn. Could it do several iterations' work?",
     )
@@ -265,12 +265,14 @@ def _order(scene: _Scene) -> Words:
 
 
 def _other(scene: _Scene) -> Words:
-    reason = "That parts the work into pieces that can each be scheduled in their own way."
-    return Words(
-        listed(step.state.action for step in scene.steps[:1]),
-        reason if scene.steps[0].name in ENABLERS else "",
-        "Do all statements of this nest have to share its loops?",
-    )
+    first = scene.steps[0]
+    summary = (PRIMITIVES[first.name].function.__doc__ or "").partition("\n")[0].replace("`", "")
+    return Words(first.state.action, summary, f"Look at what the step {first.name} can do.")
+
+
+def _rest(scene: _Scene) -> Words:
+    reason = "These are the steps on the blocks that are estimated to take the least time."
+    return Words(f"schedule {listed(x.name for x in scene.blocks)}", reason, "")
 
 
 _WORDS: dict[Theme, Callable[[_Scene], Words]] = {
@@ -287,6 +289,7 @@ _WORDS: dict[Theme, Callable[[_Scene], Words]] = {
     Theme.UNROLL: _unroll,
     Theme.ORDER: _order,
     Theme.OTHER: _other,
+    Theme.REST: _rest,
 }
 _UNBLOCKING = {
     "serial": "makes {} plain again",
