@@ -116,6 +116,22 @@ def test_a_structure_is_required_before_any_timing(timings):
     assert exercise.check(sch).status == "Solved"
 
 
+def test_a_hint_is_about_what_is_still_lacking():
+    wanted = [require.vectorized("j"), require.no_threads()]
+    exercise = Exercise(kernel(SCALE), than=1e-9, requires=wanted, hint="A", speed_hint="B")
+    threaded = vectorized()
+    threaded.parallel("i")
+    answers = (kernel(SCALE), vectorized(), threaded)
+    assert [exercise.check(x).message.partition("Hint: ")[2] for x in answers] == ["A", "B", ""]
+
+
+def test_the_explorer_of_an_exercise_has_its_coach_and_its_rival(monkeypatch):
+    monkeypatch.setattr("workbench.ui.exploring.explore", lambda *given, coach: (given, coach))
+    sch = vectorized()
+    given, coach = Exercise(kernel(SCALE), than=0.5, coach=False).explore(sch)
+    assert (given[0], given[1], coach) == (sch, {"500 ms": 0.5}, False)
+
+
 def test_the_rival_may_be_a_function_of_all_arrays_of_the_inputs_or_of_none():
     seen = []
     for than in (

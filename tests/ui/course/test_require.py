@@ -53,6 +53,7 @@ INIT = "s.decompose_reduction('C', 'i'); s.vectorize('j_init')"
             False,
         ),
         ("product", require.contiguous(), "s.reorder('k', 'j')", True),
+        ("product", require.contiguous(), "s.vectorize('j')", True),
         ("product", require.contiguous("A"), "", True),
         ("product", require.contiguous("B"), "", False),
         ("product", require.tiled("i", "j"), "s.tile(['i', 'j'], [4, 4])", True),

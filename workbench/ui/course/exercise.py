@@ -24,7 +24,7 @@ from workbench.target import Target, as_target
 from workbench.ui.course import timing
 from workbench.ui.course.require import Requirement
 from workbench.ui.course.timing import Cost, Sizes, amount, times
-from workbench.ui.course.verdict import ANSWER_VERSION, Verdict, banner
+from workbench.ui.course.verdict import ANSWER_VERSION, NOT_YET, Verdict, banner
 
 #: How often both sides are timed at least, and at most while the machine is busy.
 _TURNS, _PATIENT_TURNS = 2, 5
@@ -72,6 +72,8 @@ class Exercise:
         faster_by: None sets no goal of speed, and nothing is timed.
         than: a kernel, a schedule as it is now, a built kernel, a time in seconds, or a function
             of the kernel's arrays, of its inputs, or of nothing.
+        hint: what to tell a student who is not there yet.
+        speed_hint: what to tell in its place, once nothing but speed is lacking.
         requires: what the scheduled loops must be like, from `require`.
         sizes: for open sizes, their values, or a list of such. The goal holds at each.
         coach: how much the coach says in `explore`: True, "hints" or False.
@@ -85,6 +87,7 @@ class Exercise:
         *,
         than: object = None,
         hint: str = "",
+        speed_hint: str = "",
         requires: Requirement | Iterable[Requirement] = (),
         sizes: Sizes | Sequence[Sizes] | None = None,
         coach: bool | str = "hints",
@@ -95,7 +98,7 @@ class Exercise:
             raise ArgumentError(f'coach must be True, "hints" or False, not {coach!r}.')
         self.kernel = as_kernel(kernel)
         self.faster_by, self.target, self.hint = faster_by, as_target(target), hint
-        self.coach = coach
+        self.speed_hint, self.coach = speed_hint, coach
         self.requires = tuple(requires if isinstance(requires, Iterable) else [requires])
         for each in self.requires:
             if not isinstance(each, Requirement):
@@ -171,7 +174,7 @@ class Exercise:
         than = self._than.kernel if isinstance(self._than, Executable) else self._than
         baseline = None if than is None else {self._rival_name: than}
         program = self.kernel if answer is None else answer
-        return explore(program, baseline, self.target, self.sizes[0] or None)
+        return explore(program, baseline, self.target, self.sizes[0] or None, coach=self.coach)
 
     def check(self, answer: object) -> Verdict:
         """Check the results of a schedule, or of a rewritten or built kernel; its structure; and
@@ -181,12 +184,19 @@ class Exercise:
         given = answer if isinstance(answer, Executable) else as_kernel(answer)
         with timing.progress() as report:
             verdict = self._verdict(given, report)
-        if self.hint and verdict.status == "Not yet":
-            verdict = replace(verdict, message=f"{verdict.message}\nHint: {self.hint}")
+        if verdict.status == NOT_YET and (hint := self._hint_for(verdict)):
+            verdict = replace(verdict, message=f"{verdict.message}\nHint: {hint}")
         saved: dict[str, Any] = {"version": ANSWER_VERSION, "exercise": self.kernel.name}
         if isinstance(answer, Schedule) and as_kernel(answer.original) == self.kernel:
             saved["steps"] = answer.trace.as_python()
         return replace(verdict, _answer=saved)
+
+    def _hint_for(self, verdict: Verdict) -> str:
+        """A hint must not tell the student to do what they have just done."""
+        if verdict.speedup is not None:
+            return self.speed_hint or self.hint
+        unmet = [each for each in self.requires if each.text in verdict.unmet]
+        return "" if unmet and all(each.is_plain for each in unmet) else self.hint
 
     def _verdict(self, answer: Kernel | Executable, report: Callable[[str], None]) -> Verdict:
         kernel = _kernel_of(answer)

@@ -52,6 +52,8 @@ class Requirement:
     holds: Callable[[Kernel, Kernel], bool]
     #: The loops, blocks and buffers that it speaks of, by their kind.
     names: tuple[tuple[str, str | None], ...] = ()
+    #: Whether its text is all that a student needs to meet it.
+    is_plain: bool = False
 
     def __repr__(self) -> str:
         return f"<requirement: {self.text}>"
@@ -141,6 +143,7 @@ def no_threads() -> Requirement:
     return Requirement(
         "It uses no threads",
         lambda kernel, _: not any(x.kind in _THREADED for x in _moving(all_loops(kernel))),
+        is_plain=True,
     )
 
 
@@ -185,14 +188,17 @@ def independent(loop: str, *, block: str | None = None) -> Requirement:
 
 
 def contiguous(array: str | None = None, *, block: str | None = None) -> Requirement:
-    """The innermost loop has a stride of 0 or 1 in one array, or else in all that it touches."""
+    """The vectorized loop, or else the innermost, has a stride of 0 or 1 in one array or in all."""
 
     def holds(kernel: Kernel, site: Site[Block]) -> bool:
-        found = _innermost(site, None)
+        lanes = (x for x in _moving(site.loops) if x.kind is LoopKind.VECTORIZED)
+        found = next(lanes, _innermost(site, None))
         prints = footprints(kernel)[found.id] if found else ()
         return all(x.stride in (-1, 0, 1) for x in prints if array in (None, x.buffer.name))
 
-    text = f"The innermost loop has a stride of 0 or 1 in {array or 'every array'}"
+    text = (
+        f"The vectorized or else innermost loop has a stride of 0 or 1 in {array or 'every array'}"
+    )
     return _about(text, [], block, holds, ("array", array))
 
 
