@@ -1,14 +1,15 @@
 """How long the explorer takes to answer a click, in Chromium on a real JupyterLab.
 
-    python benchmarks/explorer.py [--rounds 8] [--size 256] [--open]
+    python benchmarks/explorer.py [--rounds 8] [--size 256] [--open] [--suggest]
 
 Each round splits a loop of a matmul by a new factor, reorders and vectorizes, and undoes all
 three, so no timing is one that the explorer has seen. Times are taken in the page, from the
 click to the end of the first frame that shows its result. Saving is on, as it always is: each
 step goes to the history on disk and to the notebook's static copy, and the run fails if it has not.
 
-`--open` leaves the matmul's sizes open. With `--screenshot FILE` it measures nothing, and takes
-the README's picture, or with `--open` that of the Sizes tab.
+`--open` leaves the matmul's sizes open. `--suggest` has the coach try ideas during each step. With
+`--screenshot FILE` it measures nothing, and takes the README's picture, or with `--open` that of
+the Sizes tab, or with `--suggest` that of the coach.
 """
 
 import argparse
@@ -71,7 +72,7 @@ def cell_for(size, is_open):
     return CELL.format(lengths=(size,) * 3, sizes=None)
 
 
-def measure(lab, cell, rounds):
+def measure(lab, cell, rounds, suggests):
     lab.notebook(cell)
     root = lab.run(0).locator(".lwx-root")
     root.get_by_text("numpy").first.wait_for()
@@ -88,6 +89,9 @@ def measure(lab, cell, rounds):
 
     for factor in range(8, 8 * (rounds + 1), 8):
         for loop, step in (("j", "split"), ("k", "reorder"), ("j_1", "vectorize")):
+            if suggests:
+                root.get_by_role("button", name="Suggest").click()
+                lab.page.wait_for_timeout(200)
             line = root.locator(f"[data-loop={loop}]")
             click(line, {"Loop to its list of steps": "[data-step]"})
             click(root.locator(f"[data-step={step}]"), {"Step to its preview": ".lwx-previewing"})
@@ -99,7 +103,7 @@ def measure(lab, cell, rounds):
                 "Apply to new IR": f".lwx-lines{other}",
                 "Apply to new timing": f".lwx-timing{other}",
             }
-            click(root.get_by_role("button", name="Apply"), awaited)
+            click(root.locator(".lwx-apply"), awaited)
         root.locator(".lwx-code").press("Escape")
         (history,) = (lab.server.home / "cache" / "histories").glob("*/*")
         assert f"[null, {factor}]" in history.read_text()
@@ -128,12 +132,23 @@ def take_screenshot(lab, cell, path, is_open):
     root.screenshot(path=path)
 
 
+def take_coach_screenshot(lab, cell, path):
+    lab.notebook(cell)
+    root = lab.run(0).locator(".lwx-root")
+    root.locator(".lwx-diagnosis").wait_for()
+    root.get_by_role("button", name="Suggest").click()
+    root.get_by_role("button", name="Try again").wait_for()
+    lab.page.mouse.move(0, 0)
+    root.screenshot(path=path)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--screenshot", type=Path)
     parser.add_argument("--open", action="store_true")
+    parser.add_argument("--suggest", action="store_true")
     options = parser.parse_args()
     cell = cell_for(options.size, options.open)
     chromium = find_chromium()
@@ -143,10 +158,13 @@ def main():
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The schedule in the picture has one thread.
     with tempfile.TemporaryDirectory() as home, serving(Path(home)) as server:
         with open_tab(chromium, server) as lab:
+            if options.screenshot and options.suggest:
+                take_coach_screenshot(lab, cell, options.screenshot)
+                return
             if options.screenshot:
                 take_screenshot(lab, cell, options.screenshot, options.open)
                 return
-            times = measure(lab, cell, options.rounds)
+            times = measure(lab, cell, options.rounds, options.suggest)
     print(f"matmul {options.size}³, in milliseconds\n")
     print("| From a click on | Clicks | Median | Slowest | Goal |\n|---|---|---|---|---|")
     for name, taken in times.items():

@@ -12,6 +12,15 @@ def private_cache(tmp_path_factory):
     os.environ["WORKBENCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def no_explorer_is_left():
+    """One that is never closed would keep the timing processes alive, for later tests to meet."""
+    yield
+    if timing := sys.modules.get("workbench.ui.explorer.timing"):
+        for bench in list(timing.scheduler()._benches):
+            timing.scheduler().remove(bench)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.browser.lab import CHECKOUT
+
 pytestmark = pytest.mark.browser
 
 KERNELS = """
@@ -87,6 +89,13 @@ def test_scheduling_by_mouse_and_from_code(lab, expect):
     press(panel, "NEON")
     expect(panel).to_contain_text("fmla")
     expect(panel.locator("h5").first).to_contain_text("Hot loop")
+    press(root, "show source")
+    panel.locator(".lwx-instruction", has_text="fmla").first.click()
+    expect(code.get_by_role("option", selected=True).last).to_contain_text("+= A[")
+    expect(panel.locator(".lwx-owned")).to_contain_text("128-bit vectors")
+    expect(root.locator(".lwx-origin [aria-selected=true]")).to_contain_text("+= A[i, k]")
+    root.locator(".lwx-origin .lwx-line", has_text="for k in").click()
+    expect(panel.locator(".lwx-owned")).to_contain_text("loop k")
     summary = json.loads(root.get_attribute("data-loop-workbench"))
     assert summary["kind"] == "explorer"
     assert summary["script"].endswith(lab.evaluate("w.schedule.trace.as_python()"))
@@ -97,6 +106,26 @@ def test_scheduling_by_mouse_and_from_code(lab, expect):
     expect(lab.cell(0).locator(".lwb-value")).to_be_visible()
     expect(lab.cell(0).locator(".lwb-value")).to_contain_text("for j_1 in vectorized(12)")
     assert lab.path.stat().st_size < 100_000
+
+
+def test_a_suggestion_mends_the_bank_conflicts_in_the_picture(lab, expect):
+    lab.notebook(
+        f"import sys; sys.path.insert(0, {str(CHECKOUT)!r})\n"
+        "from tests.ui.test_gpu_pictures import transposition, wb\n"
+        'wb.explore(transposition(is_staged=True), target="emulator")'
+    )
+    root = lab.run(0).locator(".lwx-root")
+    expect(root.locator(".lwx-drawing")).to_contain_text("32 passes")
+    root.get_by_label("warp", exact=True).fill("5")
+    expect(root.locator(".lwx-drawing")).to_contain_text("Warp 5 reads A_shared")
+    press(root, "Suggest")
+    press(root.locator(".lwx-idea").first, "Preview")
+    expect(root.locator(".lwx-added").first).to_be_visible()
+    open_tab(root, "Threads")
+    press(root, "Apply")
+    expect(root.locator(".lwx-drawing")).to_contain_text("1 pass, no conflict")
+    expect(root.locator(".lwx-drawing")).to_contain_text("reads A_shared")
+    assert not lab.errors
 
 
 def test_a_module_by_keyboard(lab, expect):

@@ -7,6 +7,7 @@ import numpy as np
 import workbench as wb
 from tests.support import kernel
 from tests.ui.explorer.kernels import MATMUL
+from workbench.ui.explorer.timing import scheduler
 
 # It would run for days: each step of the recurrence waits for the last.
 ENDLESS = """
@@ -67,3 +68,14 @@ def test_a_kernel_that_never_ends_holds_up_no_other():
     assert not widget._page.timings["steps"]
     widget._answer({"id": 0, "topic": "show", "arguments": {"kernel": "matmul", "is_exact": False}})
     assert timings_once(widget, lambda found: found["steps"])["steps"]["0"]["isRight"]
+
+
+def test_the_timing_process_ends_with_the_last_explorer():
+    widget = watched(kernel(MATMUL))
+    timings_once(widget, lambda found: found["steps"], closes=False)
+    process, deadline = scheduler()._worker._process, time.monotonic() + 120
+    assert process.poll() is None
+    widget.close()
+    while process.poll() is None:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

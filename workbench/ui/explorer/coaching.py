@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ from workbench.ui.explorer.sizes import Sizes
 from workbench.ui.explorer.sources import summaries
 from workbench.ui.explorer.timing import Bench, Errand
 from workbench.ui.highlight import token_lines
+
+#: A step is profiled once it has been on show for so long. Most are left sooner.
+_DWELL_SECONDS = 0.7
 
 
 class Case(NamedTuple):
@@ -67,6 +71,7 @@ class Coaching:
 
     def __init__(self, level: str, bench: Bench, case: Case) -> None:
         self.level, self.case, self._bench = level, case, bench
+        self._shown_since = time.monotonic()
         #: The key of the ideas that are wanted, and whether the explanation is on show.
         self._suggesting: Hashable = None
         self.is_explaining = False
@@ -76,6 +81,10 @@ class Coaching:
         self._offered: dict[str, Idea] = {}
         if level != "off":
             bench.asked_errands, bench.spare_errands = self._asked, self._spare
+
+    def show(self, case: Case) -> None:
+        if case != self.case:
+            self.case, self._shown_since = case, time.monotonic()
 
     def suggest(self, is_wanted: bool) -> None:
         """Begin to try ideas, afresh if that has been done here already; or stop."""
@@ -98,7 +107,8 @@ class Coaching:
     def _spare(self) -> Iterator[Errand]:
         case, bench = self.case, self._bench
         is_timed = isinstance(bench.results.get((case.kernel, case.sizes)), Timing)
-        if bench.target.kind == "cpu" and is_timed and not running_searches():
+        is_due = bench.awaited or time.monotonic() > self._shown_since + _DWELL_SECONDS
+        if bench.target.kind == "cpu" and is_timed and is_due and not running_searches():
             yield Errand(case.key("profile"), partial(self._profile, case), takes_runner=True)
 
     def _collect(

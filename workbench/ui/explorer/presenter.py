@@ -84,7 +84,7 @@ class Presenter:
             if node is not before:
                 moved = before if before.parent is node else node
                 self.kernel_name = moved.kernel or self.kernel_name
-            self.coaching.case = self._case(node)
+            self.coaching.show(self._case(node))
             self.bench.show(self._subject(self.kernel_name, node.line(), self.is_sweeping))
 
     def _case(self, node: Waypoint, name: str = "") -> Case:

@@ -202,10 +202,10 @@ class Bench:
             _, threads, is_wide = key = self.roofs_key
             target = Target("cpu", threads, self.target.arch)
             wanted.append(Errand(key, partial(measure_roofs, target, 8 if is_wide else 4)))
-        wanted += self.spare_errands()
         plain = self.results.get((original, sizes))
         if isinstance(plain, Timing) and plain.seconds < SLOW_SECONDS:
             wanted += map(timing, reversed(steps))
+        wanted += self.spare_errands()
         yield from (job for job in wanted if job.key not in self.results)
 
     def sweep_jobs(self, subject: Subject) -> Iterator[Errand]:
@@ -250,7 +250,8 @@ class Scheduler:
         self._quiet_until = 0.0
         self._lock = threading.Lock()
         self._awake = threading.Event()
-        self._worker = Worker()
+        # Stopping the coach may cost its process, and the next timing must not wait for a new one.
+        self._worker, self._coach_worker = Worker(), Worker()
         atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
         threading.Thread(target=self._serve, name="workbench timings", daemon=True).start()
 
@@ -282,6 +283,7 @@ class Scheduler:
                     continue
                 if not self._benches:
                     self._worker.kill()
+                    self._coach_worker.kill()
             except Exception:
                 logging.getLogger("workbench").exception("The explorer's timing failed.")
             self._awake.wait(0.5)  # Nothing wakes it when a search or a cell ends.
@@ -290,20 +292,23 @@ class Scheduler:
     def _run(self, bench: Bench, job: Errand) -> None:
         last_wanted = time.monotonic()
 
-        def checkpoint() -> None:
+        def checkpoint(grace: float = GRACE_SECONDS) -> None:
             nonlocal last_wanted
-            while job.takes_runner and (quiet := self._quiet_until - time.monotonic()) > 0:
-                time.sleep(quiet)
-            if time.monotonic() - last_wanted < POLL_SECONDS:
-                return
             if (urgent := self._next()) and urgent[1].key == job.key:
                 last_wanted = time.monotonic()
-            if time.monotonic() - last_wanted > GRACE_SECONDS:
+            elif time.monotonic() - last_wanted >= grace:
                 raise Abandoned
+
+        def coach_checkpoint() -> None:
+            if time.monotonic() - last_wanted >= POLL_SECONDS:
+                checkpoint(_CLICK_SECONDS if self._coach_worker.is_busy else 0)
+            while time.monotonic() < self._quiet_until and not self._coach_worker.is_busy:
+                time.sleep(POLL_SECONDS)
+                checkpoint(0)
 
         try:
             if job.takes_runner:
-                result = job.run(Runner(self._worker, checkpoint))
+                result = job.run(Runner(self._coach_worker, coach_checkpoint))
             else:
                 result = job.run() if job.is_local else self._worker.call(job.run, checkpoint)
         except Abandoned:
