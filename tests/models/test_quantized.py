@@ -198,7 +198,7 @@ def test_blocks_are_summed_in_registers_at_any_number_of_rows(level, arch):
 
 @pytest.mark.parametrize(
     ("arch", "instruction"),
-    [("avx512vnni", "vpdpbusd"), ("avx512", "vpmaddubsw"), ("neondot", "sdot"), ("neon", "saddlp")],
+    [("avx512vnni", "vpdpbusd"), ("avx512", "vpmaddubsw"), ("neondot", "sdot"), ("neon", "addp")],
 )
 def test_each_processor_has_an_instruction_for_nibbles(arch, instruction):
     net = Net()
