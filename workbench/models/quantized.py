@@ -52,14 +52,17 @@ class Quantized(NamedTuple):
         lengths = (n for x in self.nodes[1:] for axis, n in enumerate(x.shape) if axis not in axes)
         return set(self.blocks) <= {1} and set(lengths) <= {1}
 
+    def spread(self, factors: Sequence[Tensor], like: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The tensors of the scale and the zero point, with one of each for every element."""
+        scale, *zero = (_repeated(each, self.blocks, like) for each in factors)
+        return scale, zero[0] if zero else None
+
 
 def unless_zero(node: GraphNode | None) -> GraphNode | None:
     return None if node is None or (node.value is not None and not node.value.any()) else node
 
 
-def repeated(x: Tensor, blocks: Sequence[int], like: Tensor) -> Tensor:
-    """Scales or zero points, with one for each element."""
-
+def _repeated(x: Tensor, blocks: Sequence[int], like: Tensor) -> Tensor:
     def at(position: Position) -> Any:
         parts = zip(position, blocks, x.shape, strict=True)
         return x.at([ZERO if length == 1 else index // block for index, block, length in parts])
@@ -69,11 +72,11 @@ def repeated(x: Tensor, blocks: Sequence[int], like: Tensor) -> Tensor:
 
 def dequantized(call: OnnxCall, source: Quantized, dtype: DType) -> GraphNode:
     def compute(_: KernelBuilder, values: Tensor, *factors: Tensor) -> Tensor:
-        scale, *zero = (repeated(each, source.blocks, values) for each in factors)
-        steps = quantized.centred(values, *zero or [None], i32 if values.dtype.bytes < 4 else i64)
+        scale, zero = source.spread(factors, values)
+        steps = quantized.centred(values, zero, i32 if values.dtype.bytes < 4 else i64)
         return cast(cast(steps, wide(dtype)) * cast(scale, wide(dtype)), dtype)
 
-    def fold(values: Array, scale: Array, zero: Any = 0) -> Array:
+    def fold(values: Array, scale: Array, zero: Any = 0) -> Any:
         return (values.astype(np.int64) - zero).astype(wide(dtype).numpy) * scale
 
     folding = fold if set(source.blocks) <= {1} else None
@@ -193,7 +196,7 @@ def _as_blocks(w: Quantized) -> tuple[GraphNode, GraphNode, GraphNode, int] | No
         (values.T - values.dtype.type(least)).view(np.uint8), [(0, 0), (0, -depth % block)]
     )
     codes = codes[:, ::2] | codes[:, 1::2] << 4 if bits == 4 else codes
-    zero = (zeros[0] if zeros else np.zeros((), np.int16)).astype(np.int16) - least
+    zero: Any = (zeros[0] if zeros else np.zeros((), np.int16)).astype(np.int16) - least
     zero = zero.flat[0] if zero.min() == zero.max() else np.broadcast_to(zero.T, (columns, count))
     scale = np.broadcast_to(scale.T, (columns, count))
     return constant(codes.reshape(columns, count, -1)), constant(scale), constant(zero), bits

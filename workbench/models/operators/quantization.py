@@ -29,7 +29,6 @@ from workbench.models.quantized import (
     dequantized,
     integer_convolution,
     integer_product,
-    repeated,
     unless_zero,
 )
 from workbench.ops.block_weights import field
@@ -89,8 +88,8 @@ def quantize(call: OnnxCall) -> OnnxTensor:
     source = _with_factors(call)
 
     def compute(_: KernelBuilder, x: Tensor, *factors: Tensor) -> Tensor:
-        scale, *zero = (repeated(each, source.blocks, x) for each in factors)
-        return rounded(cast(x, division) / cast(scale, division), *zero or [None], dtype, limits)
+        scale, zero = source.spread(factors, x)
+        return rounded(cast(x, division) / cast(scale, division), zero, dtype, limits)
 
     return OnnxTensor(call.add(Kind.MAP, source.nodes, compute), call[0].order)
 
