@@ -429,7 +429,8 @@ class _Matcher:
             self.require_nan_spreads(unmarked)
         top = _stand_in("top", self.dtype)
         sums = {load: each for each, load in self.sums.items()}
-        shared = [v for v in self.rows if all(v not in x.term.variables for x in sums.values())]
+        values = [y for x in sums.values() for y in loads(x.term) if y.variables & {*x.axes}]
+        shared = [v for v in self.rows if all(v not in each.variables for each in values)]
         return Attention(
             self.result._replace(
                 value=replaced(value, self.maximum, cast(top, self.maximum.dtype))
