@@ -7,7 +7,7 @@ sums can be kept for the greatest score so far, and scaled down whenever that ri
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -234,7 +234,7 @@ def _with_first_key(top: Reduction, facts: Guards) -> Reduction:
     return top
 
 
-def _when_all_are(value: Expr, sums: Iterable[Load], number: float) -> float | None:
+def _when_all_are(value: Expr, sums: Collection[Expr], number: float) -> float | None:
     """The value of an expression if each of some sums is 0, or NaN, where that decides it."""
     if value in sums or isinstance(value, Const):
         return float(value.value) if isinstance(value, Const) else number

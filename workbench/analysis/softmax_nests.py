@@ -130,7 +130,8 @@ def _require_undisturbed(kernel: Kernel, roots: set[int], output: Buffer) -> Non
 def _elements(kernel: Kernel, output: Buffer) -> tuple[tuple[Var, ...], Guards, Load]:
     """Loops and guards that visit, once each, just the elements that are written."""
     stores = [use for use in uses(kernel)[output] if use.access.writes]
-    for use in sorted(stores[::-1], key=lambda each: each.access.role is Role.UPDATE):
+    latest_first = sorted(stores, key=lambda each: each.access.role is not Role.UPDATE)[::-1]
+    for use in latest_first:
         access = use.access
         used = Load(output, access.indices).variables
         loops = [v for v in use.site.variables if v in used]

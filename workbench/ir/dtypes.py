@@ -66,8 +66,7 @@ class DType:
 
     @property
     def precision(self) -> Any:
-        """What `np.finfo` says of a float, though it knows no `bf16`."""
-        return ml_dtypes.finfo(self.numpy)
+        return float_limits(self.numpy)
 
     def holds(self, other: DType) -> bool:
         """Whether every value of another type is exactly a value of this one."""
@@ -116,6 +115,11 @@ def promote(first: DType, second: DType) -> DType:
         other = second if first is bf16 else first
         return bf16 if bf16.holds(other) else promote(f32, other)
     return BY_NAME[np.promote_types(first.numpy, second.numpy).name]
+
+
+def float_limits(dtype: Any) -> Any:
+    """What `np.finfo` says of a numpy float, though it knows no `bf16`."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def is_float_array(array: Any) -> bool:

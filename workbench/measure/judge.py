@@ -11,11 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from workbench.errors import BoundsError, Error
-from workbench.ir.dtypes import DType, f64, is_float_array
+from workbench.ir.dtypes import DType, f64, float_limits, is_float_array
 from workbench.ir.expr import Call, Const, walk
 from workbench.ir.program import Kernel
 from workbench.measure.references import JITTERS, Array, jittered, quickened, tamings, widened
@@ -61,7 +60,7 @@ class _Tolerance:
         own = _finite(np.abs(self.expected, dtype=self._type)) * self._share + 2 * self.moved
         low = _quantile(own, 0.01)
         allowed = np.where(own * self._borrowing >= low, np.maximum(own, low), own)
-        allowed += 2 * float(ml_dtypes.finfo(self.expected.dtype).smallest_subnormal)
+        allowed += 2 * float(float_limits(self.expected.dtype).smallest_subnormal)
         if self.exact is not None:
             # A long sum in a narrow type is itself far from exact.
             error = _finite(self._distance(self.expected, self.exact))

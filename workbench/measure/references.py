@@ -9,12 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.analysis.work import points
-from workbench.ir.dtypes import DType, f64, is_float_array
+from workbench.ir.dtypes import DType, f64, float_limits, is_float_array
 from workbench.ir.expr import Buffer, Call, Const, Expr, Load, call, cast, const, rebuild
 from workbench.ir.index import Index, Opaque
 from workbench.ir.program import Block, IteratorKind, Kernel, as_kernel
@@ -125,13 +124,13 @@ def _positive(array: Array) -> None:
 def _dominant(array: Array) -> None:
     """Make square matrices safe to factor and to solve with: noise has a norm near 1.2 sqrt(n)."""
     if is_float_array(array) and array.ndim > 1 and array.shape[-1] == array.shape[-2]:
-        diagonal = ..., *np.diag_indices(array.shape[-1])
-        array[diagonal] = np.abs(array[diagonal]) + 2 * math.sqrt(array.shape[-1])
+        along = np.arange(array.shape[-1])
+        array[..., along, along] = np.abs(array[..., along, along]) + 2 * math.sqrt(array.shape[-1])
 
 
 def _small(array: Array) -> None:
     if is_float_array(array):
-        array /= min(max(array.shape, default=1), float(ml_dtypes.finfo(array.dtype).max) ** 0.5)
+        array /= min(max(array.shape, default=1), float(float_limits(array.dtype).max) ** 0.5)
 
 
 def _at_most(limit: int) -> Callable[[Array], None]:

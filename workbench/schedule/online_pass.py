@@ -59,8 +59,8 @@ class OnlinePass:
         self.found, result = found, found.result
         others = blocks_in(x for n, x in enumerate(kernel.body) if n not in result.roots)
         buffers = [*kernel.params, *(x for block in others for x in (block.buffer, *block.reads))]
-        self.names = FreshNames({*kernel.sizes, *(each.name for each in (*buffers, *others))})
-        self.names.taken.add(result.block.name)
+        self.names = FreshNames({*kernel.sizes, *(each.name for each in buffers)})
+        self.names.taken.update(each.name for each in (result.block, *others))
         self.names.taken.update(v.name for x in others for v in site_of(kernel, x).variables)
         self.loop_names = FreshNames({*kernel.sizes, *(each.name for each in buffers)})
         #: For each variable of the formula, its value over the new loops.

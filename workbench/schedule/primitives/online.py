@@ -80,7 +80,7 @@ def online_softmax(
         made, loop = OnlinePass(kernel, found, top, keys, rows, in_tiles).made()
         if (outside := _read_outside(old, made)) is None:
             break
-    else:
+    if outside is not None:
         raise ScheduleError(f"one pass might read outside {outside.name}", top, is_certain=False)
     body: list[Statement] = []
     for position, root in enumerate(kernel.body):
