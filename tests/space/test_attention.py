@@ -59,6 +59,13 @@ def test_the_default_is_one_pass(arch, options):
     assert_attends(built_like(sch, arch), made, "causal" in options)
 
 
+@pytest.mark.parametrize("arch", ["avx512", "avx2", "neon"])
+def test_one_pass_comes_first_whenever_the_queries_fill_the_lanes(arch):
+    for sizes in (12, 197, 64), (2, 2048, 64), (4, 512, 128):
+        found = sketches(wb.ops.attention(*sizes), wb.Target("cpu", 2, arch))
+        assert found[0].name == "online-softmax"
+
+
 @pytest.mark.parametrize("target", [wb.Target("cpu", 2), EMULATOR], ids=["cpu", "gpu"])
 def test_random_candidates_are_right(target):
     made, rng = wb.ops.attention(2, 21, 6, keys=19, causal=True), random.Random(0)

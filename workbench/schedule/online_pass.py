@@ -281,9 +281,15 @@ class OnlinePass:
             return replaced(found.decay, found.gap, call("sub", value, shift))
 
         shrink = defined("shrink", decayed(before))
-        for total, each in self.sums:
+
+        def scale_down(total: Load, each: WeightedSum) -> None:
             scaled = call("mul", total, cast(shrink, total.dtype))
-            body += self.stage(around, total, scaled, [*rows, *self.guards(each.guards)])
+            body.extend(self.stage(around, total, scaled, [*rows, *self.guards(each.guards)]))
+
+        # Stages with the same outer loop stand together, where they can be merged.
+        for total, each in self.sums:
+            if not each.axes:
+                scale_down(total, each)
         self.held[found.weight] = defined("weight", decayed(score), [self.key])
         for total, each in self.sums:
             own = self.guards(each.guards)
@@ -294,6 +300,8 @@ class OnlinePass:
             # 0 times a value that the loops never read could be NaN.
             term = select(seen, term, const(0, term.dtype))
             added = call("add", total, term)
+            if each.axes:
+                scale_down(total, each)
             body += self.stage(around, total, added, [*keys, *own], over=self.key, condition=when)
         return tuple(body)
 

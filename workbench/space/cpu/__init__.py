@@ -34,8 +34,10 @@ def all_sketches(kernel: Kernel, target: Target) -> list[Sketch]:
             seen.add(prepared)
             found += shared_tiles(prepared, target, eagerly) if separates else []
             found += nest_sketches(prepared, target, separates, eagerly)
-    found += with_rest(one_pass_sketches(kernel, target), kernel, target, all_sketches)
-    return sorted(found, key=lambda sketch: sketch.cost(sketch.default()))
+    passes = one_pass_sketches(kernel, target)
+    online = with_rest(passes, kernel, target, all_sketches)
+    first, others = (online, []) if all(x.is_sure_gain for x in passes) else ([], online)
+    return first + sorted(found + others, key=lambda sketch: sketch.cost(sketch.default()))
 
 
 RULES: list[Rule] = [all_sketches, IntrinsicRule()]

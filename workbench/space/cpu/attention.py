@@ -15,10 +15,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import NamedTuple
 
 from workbench.analysis.attention import Attention
 from workbench.ir.expr import loads
-from workbench.ir.index import flatten
+from workbench.ir.index import Var, flatten
 from workbench.ir.program import IteratorKind, Kernel, LoopKind, Statement, blocks_in
 from workbench.ir.tree import site_of
 from workbench.schedule.handles import Handle
@@ -33,6 +34,15 @@ from workbench.target import Target
 
 #: Rough cycles for a vector of scores: for `exp` or the like, and for its maximum and its sum.
 _FUNCTION, _PASSES = 8.0, 3.0
+#: Instructions that a core keeps up in a cycle. So a tile with fewer loads is faster.
+_ISSUED = 3
+
+
+class _Walk(NamedTuple):
+    """The outermost loop of a stage: what it goes through, and in tiles of what size, if any."""
+
+    axis: Var
+    tile: int | None
 
 
 class QueryLanes(OnlineSketch):
@@ -48,7 +58,7 @@ class QueryLanes(OnlineSketch):
             "unroll": (1, 2, 4),
             "copy": ("no", "values", "both"),
             "merge": (1, 0),
-            "prefetch": (1, 0),
+            "prefetch": (0, 1),
             "parallel": (1, 0) if target.threads > 1 else (0,),
         }
         read = [found.score, *(each.term for each in found.sums.values())]
@@ -62,12 +72,19 @@ class QueryLanes(OnlineSketch):
         self.best_copy = "both" if is_narrow else "values" if is_tested else "no"
         self.shares = {n: self.live_share(int(n) * self.lanes) for n in self.knobs["vectors"]}
 
+    @property
+    def is_sure_gain(self) -> bool:
+        """Whether it beats separate stages, whose costs leave out the trips of the scores."""
+        return bool(self.depth and self.width) and self.queries >= self.lanes
+
     def _step(self, vectors: int, tile: int) -> float:
         """Cycles for one step of a register tile's sum."""
         processor = self.target.processor
         if vectors * tile + vectors + 1 > processor.vector_registers:
             return math.inf
-        return max(vectors * tile / 2, (vectors + tile) / 1.5, processor.latency + 1)
+        products, reads = vectors * tile, vectors + tile
+        issued = (products + reads + 2) / _ISSUED
+        return max(products / 2, reads / 1.5, issued, processor.latency + 1)
 
     def _product(self, vectors: int, tile: int, extent: int, steps: int) -> float:
         """Cycles for `extent` sums of some steps, in each lane of a block."""
@@ -88,13 +105,18 @@ class QueryLanes(OnlineSketch):
         # Keys and values come in order, so most of their time is hidden.
         block += keys * (self.depth + self.width) * size / processor.near_bytes / 4
         kept = (2 * keys + self.depth + self.width) * rows * size
-        block *= 1 + 0.04 * (kept > 0.7 * processor.caches[0]) + 0.002 * (unroll != 1)
-        block *= 1 + 0.06 * (not decisions["merge"]) + 0.02 * (not decisions["prefetch"])
+        doublings = min(max(math.log2(kept / (0.7 * processor.caches[0])), 0), 3)
+        block *= 1 + 0.04 * doublings + 0.002 * (unroll != 1)
+        block *= 1 + 0.06 * (not decisions["merge"]) + 0.02 * int(decisions["prefetch"])
         block *= 1.0 if decisions["copy"] == self.best_copy else 1.1
         blocks = self.keys / keys * self.shares[vectors] * (1.03 if self.keys % keys else 1.0)
         task = blocks * block + 3 * vectors * (self.depth + self.width)
         if self.found.live and keys % rows:
             task *= 1.05  # The edge of a mask crosses more blocks.
+        # A last block of few queries has fewer vectors, but as many broadcasts.
+        whole, rest = divmod(math.ceil(self.queries / self.lanes), vectors)
+        task *= (whole + bool(rest) * (rest + 0.5) / (vectors + 0.5)) / (whole + bool(rest))
+        task *= 1.03 if self.queries % rows else 1.0
         tasks = self.batch * math.ceil(self.queries / rows)
         if not decisions["parallel"]:
             return task * tasks
@@ -111,16 +133,15 @@ class QueryLanes(OnlineSketch):
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
         vectors, keys = numbers(decisions, "vectors", "keys")
         made = self.begin(sch, keys, vectors * self.lanes)
-        #: The outermost loop of each stage that goes through the keys, and whether in tiles.
-        walks: dict[int, bool] = {}
+        walks: dict[int, _Walk] = {}
         for name in made.stages:
             if made.lane in block_of(sch, name).iterators:
                 walks |= self._in_lanes(sch, name, made, decisions)
         schedule_map(sch, made.last, self.target, may_be_parallel=False)
         body = sch.get(made.key_blocks).body if decisions["merge"] else ()
-        for is_walk, run in itertools.groupby(body, lambda each: each.id in walks):
-            if is_walk and len(loops := [(each, walks[each.id]) for each in run]) > 1:
-                attempt(sch, self._merge, sch, loops, int(decisions["key_tile"]))
+        for axis, run in itertools.groupby(body, lambda x: x.id in walks and walks[x.id].axis):
+            if axis and len(loops := [(each, walks[each.id].tile) for each in run]) > 1:
+                attempt(sch, self._merge, sch, loops)
         if decisions["parallel"]:
             run_in_parallel(sch, made.outer, self.target.threads)
         if decisions["prefetch"]:
@@ -128,22 +149,23 @@ class QueryLanes(OnlineSketch):
 
     def _in_lanes(
         self, sch: Schedule, name: str, made: Pass, decisions: Decisions
-    ) -> dict[int, bool]:
+    ) -> dict[int, _Walk]:
         block, own = block_of(sch, name), made.own_loops(sch, name)
-        key = own.get(made.key)
+        key, variables = own.get(made.key), {loop: v for v, loop in own.items()}
         reduced = [own.pop(v) for v in block.iterators_of(IteratorKind.REDUCE) if v in own]
         lanes = own.pop(made.lane)
         others = [*own.values()]
         order: list[Handle | None] = [*others, *reduced, lanes]
         unrolled: list[Handle | None] = []
+        tile = None
         if reduced and others:
             is_score = others[-1] is key
             if decisions["copy"] == "both" or (decisions["copy"] == "values" and not is_score):
                 self._copy_shared(
                     sch, name, made, [*others, *reduced] if is_score else [*reduced, *others]
                 )
-            tile = decisions["key_tile" if is_score else "value_tile"]
-            tiles, rows = tiled(sch, others[-1], [int(tile)])
+            tile = int(decisions["key_tile" if is_score else "value_tile"])
+            tiles, rows = tiled(sch, others[-1], [tile])
             steps, part = reduced[-1], None
             if (count := int(decisions["unroll"])) > 1 and sch.get(steps).extent % count == 0:
                 steps, part = tiled(sch, steps, [count])  # type: ignore[assignment]
@@ -160,9 +182,9 @@ class QueryLanes(OnlineSketch):
         for loop in present(unrolled):
             sch.unroll(loop)
         sch.vectorize(lanes)
-        if unrolled:
-            return {first.id: True} if others == [key] and first is order[0] else {}
-        return {first.id: False} if first is key else {}
+        if len(others) > 1 or first is not order[0] or first is lanes:
+            return {}
+        return {first.id: _Walk(variables[[*others, *reduced][0]], tile)}
 
     def _copy_shared(self, sch: Schedule, name: str, made: Pass, order: list[Handle]) -> None:
         """Copy a block's keys or values, row by row, for all the lanes to share."""
@@ -177,11 +199,11 @@ class QueryLanes(OnlineSketch):
         if block_of(sch, copy).buffer.dtype.bytes > 1:
             schedule_map(sch, copy, self.target, may_be_parallel=False)
 
-    def _merge(self, sch: Schedule, loops: list[tuple[Statement, bool]], tile: int) -> None:
-        """One loop for neighbouring stages, so that a slow chain of one hides behind another."""
-        merged = []
-        for loop, is_tiled in loops:
-            if not is_tiled and any(each for _, each in loops):
+    def _merge(self, sch: Schedule, loops: list[tuple[Statement, int | None]]) -> None:
+        """One loop for neighbouring stages, so that one finds the other's tile in registers."""
+        merged, tile = [], max(each or 0 for _, each in loops)
+        for loop, own in loops:
+            if tile and not own:
                 loop, rows = sch.split(loop, [None, tile])
                 sch.unroll(rows)
             merged.append(loop)
@@ -204,6 +226,6 @@ class QueryLanes(OnlineSketch):
             attempt(sch, sch.prefetch, around[-1], buffer.name)
 
 
-def one_pass_sketches(kernel: Kernel, target: Target) -> list[OnlineSketch]:
+def one_pass_sketches(kernel: Kernel, target: Target) -> list[QueryLanes]:
     """The sketch for the first attention in a kernel that is still unscheduled, if there is one."""
     return [QueryLanes(kernel, x, target) for x in itertools.islice(attentions(kernel, target), 1)]
