@@ -17,7 +17,7 @@ from onnx.backend.test.runner import Runner
 
 from workbench import onnx_backend
 from workbench.ir.dtypes import find_dtype
-from workbench.models.graph import SUB_BYTE, UnsupportedError
+from workbench.models.graph import NARROW, UnsupportedError
 
 
 def node_tests():
@@ -31,7 +31,7 @@ def in_scope(case):
     quantizes = any("uantizeLinear" in node.op_type for node in case.model.graph.node)
 
     def is_quantized(array):
-        return quantizes and array.dtype.name in SUB_BYTE
+        return quantizes and array.dtype.name in NARROW
 
     return onnx_backend.is_compatible(case.model) and all(
         isinstance(each, np.ndarray | np.generic) and (find_dtype(each.dtype) or is_quantized(each))

@@ -28,6 +28,7 @@ from workbench.lower.gpu.pipeline import lower_for_gpu
 from workbench.lower.pipeline import lower
 from workbench.models.model import Model
 from workbench.models.plan import ALIGNMENT, Plan, Slot
+from workbench.models.switches import SwitchedModel
 from workbench.runtime.cuda import architecture
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
@@ -62,6 +63,11 @@ def export_program(
     subject, tuning_list = result.subject() if result else (program, None)
     files: dict[str, list[Any]] = {}
     if isinstance(subject, Model):
+        if isinstance(subject, SwitchedModel):
+            raise ArgumentError(
+                f"An exported model has one branch. Load {subject.name} with "
+                f"constants={{{subject.switch!r}: [True]}}, or [False]."
+            )
         if subject.sizes:
             raise ArgumentError(
                 f"An exported model has fixed shapes, and {', '.join(subject.sizes)} of "

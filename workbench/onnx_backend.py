@@ -14,7 +14,7 @@ import onnx
 from onnx.backend import base
 
 from workbench.errors import ArgumentError
-from workbench.models.importer import check_operators, unsupported_operators
+from workbench.models.importer import check_operators, switch_of, unsupported_operators
 from workbench.models.load import load_onnx
 from workbench.models.onnx_call import NotConstantError
 from workbench.models.operators import OPERATORS
@@ -37,7 +37,7 @@ class BackendRep(base.BackendRep):
         self._database = database
         stored = {each.name for each in model.graph.initializer}
         self._names = [each.name for each in model.graph.input if each.name not in stored]
-        self._deciding: set[str] = set()
+        self._deciding = set(filter(None, [switch_of(model.graph, ())]))
         self._builds: dict[Any, ModelExecutable] = {}
 
     def _built(self, feeds: Mapping[str, Any]) -> ModelExecutable:

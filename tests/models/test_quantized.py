@@ -232,15 +232,45 @@ def test_weights_that_no_product_takes_become_floats_once():
     assert not any("DequantizeLinear" in task.ops for task in checked(net, y))
 
 
+@pytest.mark.parametrize(
+    ("name", "saturate"),
+    [("float8_e4m3fn", 1), ("float8_e4m3fnuz", 0), ("float8_e5m2", 0), ("float4_e2m1fn", 1)],
+)
+def test_small_floats_round_to_the_nearest(name, saturate):
+    net = Net(opset=23)
+    values = np.arange(16 if "4_" in name else 256, dtype="u1").view(name).astype("f4")
+    values = np.unique(values[np.isfinite(values)])
+    ties, top = (values[1:] + values[:-1]) / 2, values[-1]
+    near = [np.nextafter(ties, np.float32(end)) for end in (-np.inf, np.inf)]
+    x = np.concatenate([values, ties, *near, np.float32([top * 1.02, top * 1.2, -np.inf])])
+    codes = net.QuantizeLinear(
+        net.input(x.shape, array=x * 4), 4.0, np.zeros((), name), saturate=saturate
+    )
+    actual, back = built(net, codes, net.DequantizeLinear(codes, 0.5))(net.feeds)
+    expected = (x.clip(-top, top) if saturate else x).astype(name).astype("f4")
+    assert actual.dtype == name
+    np.testing.assert_array_equal(actual.astype("f4"), expected)
+    np.testing.assert_array_equal(back, expected / 2)
+
+
+def test_a_zero_point_keeps_its_narrow_type_until_it_is_cast():
+    net = Net(opset=21)
+    x, zero = net.input((2,), array=np.float32([-99, 99])), np.zeros(1, "int4")
+    zeros = net.Squeeze(zero), net.Cast(zero, to=onnx.TensorProto.INT8)
+    results = (net.DequantizeLinear(net.QuantizeLinear(x, 1.0, each), 1.0) for each in zeros)
+    np.testing.assert_array_equal(built(net, *results)(net.feeds), [[-8, 7], [-99, 99]])
+
+
 def test_what_does_not_fit_is_refused():
     for add, message in [
         (lambda n, x: n.QuantizeLinear(x, scales(n, 5)), r"one element or the shape \(32,\)"),
-        (lambda n, x: n.DequantizeLinear(x, 0.5), "takes integers, not f32"),
+        (lambda n, x: n.DequantizeLinear(x, 0.5), "or integers, not f32"),
         (lambda n, x: n.MatMulInteger(x, integers(n, "i1", 32, 4)), "must be i8 or u8, not f32"),
         (
             lambda n, x: n.MatMulInteger(n.QuantizeLinear(x, 0.5), integers(n, "i1", 30, 4)),
             "cannot be multiplied",
         ),
+        (lambda n, x: n.CastLike(x, np.zeros(1, "int4")), "int4, which only QuantizeLinear"),
         (lambda n, x: blocked_weights(n, x, 64, 8), "K=64"),
         (lambda n, x: blocked_weights(n, x, 32, 8, bits=3), "bits=3 is not supported"),
     ]:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
 from workbench.builder.lengths import Length
 from workbench.ir.index import Index, Size
+from workbench.ir.sizes import size_atoms
 from workbench.models.graph import Graph, GraphNode
 
 
@@ -24,14 +28,36 @@ def _growth(before: GraphNode, after: GraphNode) -> Index | None:
     return Index.of(changed[0][1]) - changed[0][0]
 
 
-def sizes_of_a_step(graph: Graph) -> dict[str, int]:
-    """The open sizes that are 1 where a model with a cache takes one token of one sequence."""
-    found: dict[str, int] = {}
+def _caches(graph: Graph) -> Iterator[tuple[GraphNode, GraphNode, Index]]:
+    """For each shape of cache: an input, the output that it becomes, and by how much it grows."""
     shapes = {node.shape: node for node in graph.inputs.values()}
     for after in {node.shape: node for _, node in graph.outputs}.values():
         for before in shapes.values():
             growth = _growth(before, after)
             if growth is not None and (size_of(growth) or growth == Index.of(1)):
-                batch = before.shape[:1] if before.shape[0] == after.shape[0] else ()
-                found |= {size.name: 1 for size in map(size_of, (*batch, growth)) if size}
+                yield before, after, growth
+
+
+def sizes_of_a_step(graph: Graph) -> dict[str, int]:
+    """The open sizes that are 1 where a model with a cache takes one token of one sequence."""
+    found: dict[str, int] = {}
+    for before, after, growth in _caches(graph):
+        batch = before.shape[:1] if before.shape[0] == after.shape[0] else ()
+        found |= {size.name: 1 for size in map(size_of, (*batch, growth)) if size}
     return found
+
+
+def sizes_of_masks(graph: Graph, typical: Mapping[str, int]) -> dict[str, int]:
+    """A typical length for each mask beside a cache: it has to cover the past and the tokens.
+
+    A mask is a matrix whose rows have an open length that nothing else has.
+    """
+    shapes = [node.shape for node in graph.inputs.values()]
+    uses = Counter(size for shape in shapes for n in shape for size in size_atoms(Index.of(n)))
+    own = [x for shape in shapes if len(shape) == 2 and (x := size_of(shape[1])) and uses[x] == 1]
+    values = {Size(name): number for name, number in typical.items()}
+    for before, after, _ in _caches(graph):
+        (total,) = (b for a, b in zip(before.shape, after.shape, strict=True) if a != b)
+        masks = (x for x in own if x not in size_atoms(Index.of(total)))
+        return {size.name: Index.of(total).evaluate(values) for size in masks}
+    return {}

@@ -13,11 +13,16 @@ from workbench.builder.kernels import KernelBuilder
 from workbench.builder.lengths import Length, Shape, fixed, is_open, product, shown
 from workbench.builder.tensors import Tensor
 from workbench.errors import Error
-from workbench.ir.dtypes import DType, find_dtype, i8, u8
+from workbench.ir.dtypes import DType, f16, find_dtype, i8, u8
 from workbench.runtime.arguments import Array
 
-#: The limits of integers of less than a byte. A graph holds each in a byte, and products pack them.
-SUB_BYTE = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+#: Types that no kernel has, with their bits and the type that holds their values in a graph.
+#: Products pack the integers again.
+NARROW = {
+    **{f"{sign}int{n}": (n, held) for sign, held in (("", i8), ("u", u8)) for n in (2, 4)},
+    **{f"float8_{layout}": (8, f16) for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    "float4_e2m1fn": (4, f16),
+}
 
 
 class ModelError(Error, ValueError):
@@ -83,6 +88,11 @@ class GraphNode:
         return self.ops[0] if self.ops else ""
 
     @property
+    def narrow(self) -> str | None:
+        """The type of `NARROW` that the model gives it."""
+        return self.attributes.get("narrow")
+
+    @property
     def size(self) -> Length:
         return product(self.shape)
 
@@ -99,24 +109,24 @@ class GraphNode:
 
 
 def supported_dtype(numpy_type: Any, what: str, may_widen: bool = False) -> DType:
-    """With `may_widen`, integers of less than a byte are given a whole one."""
-    if may_widen and (limits := SUB_BYTE.get(np.dtype(numpy_type).name)):
-        return i8 if limits[0] else u8
+    """With `may_widen`, a type of `NARROW` gives the one that holds it."""
+    if may_widen and (name := np.dtype(numpy_type).name) in NARROW:
+        return NARROW[name][1]
     if (dtype := find_dtype(numpy_type)) is None:
         raise UnsupportedError(f"{what} has the type {numpy_type}, which is not supported.")
     return dtype
 
 
-def sub_byte_note(numpy_type: Any) -> dict[str, str]:
-    """The attributes of a constant or an input that remember a type of less than a byte."""
+def narrow_note(numpy_type: Any) -> dict[str, str]:
+    """The attributes of a node that remember a type of `NARROW`."""
     name = np.dtype(numpy_type).name
-    return {"sub_byte": name} if name in SUB_BYTE else {}
+    return {"narrow": name} if name in NARROW else {}
 
 
 def constant(value: Any, name: str = "") -> GraphNode:
     array = np.asarray(value)
     dtype = supported_dtype(array.dtype, f"The constant {name!r}" if name else "A constant", True)
-    note, array = sub_byte_note(array.dtype), array.astype(dtype.numpy, copy=False)
+    note, array = narrow_note(array.dtype), array.astype(dtype.numpy, copy=False)
     return GraphNode(Kind.CONSTANT, array.shape, dtype, name=name, attributes=note, value=array)
 
 
@@ -144,10 +154,10 @@ class Graph:
         self,
         inputs: Mapping[str, GraphNode],
         outputs: Sequence[tuple[str, GraphNode]],
-        sub_byte: Mapping[str, str],
+        narrow: Mapping[str, str],
     ) -> None:
-        #: The types of the inputs and outputs that callers know as integers of less than a byte.
-        self.sub_byte = sub_byte
+        #: The types of the inputs and outputs that callers know by a type of `NARROW`.
+        self.narrow = narrow
         self.inputs = dict(inputs)
         self.outputs = list(outputs)
         self.results = {node for _, node in outputs}
@@ -165,4 +175,4 @@ class Graph:
             new = old if inputs == old.inputs else replace(old, inputs=inputs)
             made[old] = change(old, new) or new
         outputs = [(name, made[node]) for name, node in self.outputs]
-        return Graph(self.inputs, outputs, self.sub_byte)
+        return Graph(self.inputs, outputs, self.narrow)

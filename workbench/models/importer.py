@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections import ChainMap
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,16 @@ from workbench.ir.guards import Guards
 from workbench.ir.index import Index, Size
 from workbench.ir.scalars import TypingError
 from workbench.ir.tree import FreshNames, identifier
+from workbench.models.caches import sizes_of_masks
 from workbench.models.graph import (
-    SUB_BYTE,
+    NARROW,
     Graph,
     GraphNode,
     Kind,
     ModelError,
     UnsupportedError,
     constant,
-    sub_byte_note,
+    narrow_note,
 )
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, as_onnx
 from workbench.models.onnx_files import read_attribute, read_tensor
@@ -226,10 +228,39 @@ class _Importer:
         return OnnxCall("", name, self.opset, {}, (), (), lambda _: [], self.layouts).plain(value)
 
 
-def _sub_byte_types(graph: onnx.GraphProto) -> dict[str, str]:
-    names = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in SUB_BYTE}
+def _narrow_types(graph: onnx.GraphProto) -> dict[str, str]:
+    names = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in NARROW}
     codes = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
     return {tensor: names[code] for tensor, code in codes.items() if code in names}
+
+
+def switch_of(graph: onnx.GraphProto, fixed: Container[str]) -> str | None:
+    """The input, of one bool, that is the condition of the graph's first such `If`."""
+    stored = {proto.name for proto in graph.initializer}
+    flags = {
+        info.name
+        for info in graph.input
+        if info.type.tensor_type.elem_type == onnx.TensorProto.BOOL
+        and info.name not in stored
+        and info.name not in fixed
+    }
+    tests = (name for node in graph.node if node.op_type == "If" for name in node.input[:1])
+    return next((name for name in tests if name in flags), None)
+
+
+def unread_inputs(graph: onnx.GraphProto, switch: str, value: bool) -> set[str]:
+    """Those that are read only by the branches that a value of the switch does not take."""
+
+    def reads(part: onnx.GraphProto, skipped: str) -> Iterator[str]:
+        yield from (info.name for info in part.output)
+        for node in part.node:
+            yield from node.input
+            for each in node.attribute:
+                if each.HasField("g") and not (each.name == skipped and switch in node.input):
+                    yield from reads(each.g, skipped)
+
+    taken = reads(graph, "else_branch" if value else "then_branch")
+    return {info.name for info in graph.input}.intersection(reads(graph, "")).difference(taken)
 
 
 def import_graph(
@@ -238,7 +269,9 @@ def import_graph(
     shapes: Mapping[str, Any],
     constants: Mapping[str, Any],
     winograd: bool,
+    unread: Container[str] = (),
 ) -> tuple[Graph, Domain]:
+    """The `unread` inputs are left out, so that their lengths bind nothing."""
     model = _inlined(model)
     check_operators(model)
     declared = {info.name: info for info in model.graph.input}
@@ -251,21 +284,19 @@ def import_graph(
         name: onnx_dtype(info.type.tensor_type.elem_type, f"The input {name}", may_widen=True)
         for name, info in declared.items()
     }
-    sub_byte = _sub_byte_types(model.graph)
+    narrow = _narrow_types(model.graph)
     stored = {proto.name for proto in model.graph.initializer} | set(constants)
     fed = [info for name, info in declared.items() if name not in stored]
-    domain = Domain(_input_shapes(fed, shapes))
+    domain = Domain({n: x for n, x in _input_shapes(fed, shapes).items() if n not in unread})
     importer = _Importer(_opset(model), folder, winograd)
     known = {
-        name: as_onnx(constant(np.array(array, sub_byte.get(name, dtypes[name].numpy)), name))
+        name: as_onnx(constant(np.array(array, narrow.get(name, dtypes[name].numpy)), name))
         for name, array in constants.items()
     }
     known |= importer.stored(model.graph, known)
     while True:
         inputs = {
-            n: GraphNode(
-                Kind.INPUT, x, dtypes[n], name=n, attributes=sub_byte_note(sub_byte.get(n))
-            )
+            n: GraphNode(Kind.INPUT, x, dtypes[n], name=n, attributes=narrow_note(narrow.get(n)))
             for n, x in domain.shapes.items()
         }
         scope = ChainMap(known | {name: as_onnx(node) for name, node in inputs.items()})
@@ -279,7 +310,9 @@ def import_graph(
                 raise _needs_shapes(f"{importer.about}: {error}", domain) from None
             domain = narrower
         else:
-            return Graph(inputs, outputs, sub_byte), domain
+            narrow |= {name: node.narrow for name, node in outputs if node.narrow}
+            graph = Graph(inputs, outputs, narrow)
+            return graph, replace(domain, usual=sizes_of_masks(graph, domain.typical))
 
 
 def _needs_shapes(cause: str, domain: Domain) -> ModelError:

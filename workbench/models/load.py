@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from workbench.errors import ArgumentError
 from workbench.models.graph import ModelError
 from workbench.models.model import Model
+from workbench.models.switches import SwitchedModel
 
 
 def load_onnx(
@@ -29,7 +32,7 @@ def load_onnx(
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModelError("Reading ONNX needs the extra: pip install 'loop-workbench[onnx]'.")
-    from workbench.models.importer import import_graph
+    from workbench.models.importer import import_graph, switch_of, unread_inputs
     from workbench.models.onnx_files import read_model
 
     for name, given in (("shapes", shapes), ("constants", constants)):
@@ -38,5 +41,21 @@ def load_onnx(
                 f"{name} is a dict with the names of inputs as keys, not {given!r}."
             )
     proto, folder = read_model(source)
-    graph, domain = import_graph(proto, folder, shapes or {}, constants or {}, winograd)
-    return Model(graph, domain, Path(source).stem if folder else proto.graph.name or "model")
+    name = Path(source).stem if folder else proto.graph.name or "model"
+    shapes, constants = shapes or {}, constants or {}
+    if (switch := switch_of(proto.graph, constants)) is None:
+        return Model(*import_graph(proto, folder, shapes, constants, winograd), name)
+    (info,) = (each for each in proto.graph.input if each.name == switch)
+    ones = (1,) * len(info.type.tensor_type.shape.dim)
+    taken, other = (
+        import_graph(
+            proto,
+            folder,
+            {key: shape for key, shape in shapes.items() if key != switch},
+            {**constants, switch: np.full(ones, value)},
+            winograd,
+            unread_inputs(proto.graph, switch, value),
+        )
+        for value in (True, False)
+    )
+    return SwitchedModel(*taken, Model(*other, name), switch, ones)

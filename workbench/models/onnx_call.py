@@ -34,6 +34,7 @@ from workbench.models.graph import (
     UnsupportedError,
     constant,
     in_order,
+    narrow_note,
     tabulated,
 )
 from workbench.models.length_arrays import MOST_LENGTHS, UndecidedError, length_array, mapped
@@ -133,11 +134,10 @@ def folded(node: GraphNode) -> GraphNode | None:
         return None
     if _reads_sizes(node):
         return None
-    if node.fold is None:
-        return constant(_evaluated(node))
     with np.errstate(all="ignore"):
-        value = np.asarray(node.fold(*(each.value for each in node.inputs)))
-        return constant(value.astype(node.dtype.numpy, copy=False))
+        value = node.fold(*(each.value for each in node.inputs)) if node.fold else _evaluated(node)
+        value = np.asarray(value).astype(node.dtype.numpy, copy=False)
+    return replace(constant(value), attributes=narrow_note(node.narrow))
 
 
 def _reads_sizes(node: GraphNode) -> bool:
@@ -235,6 +235,8 @@ class OnnxCall:
         builder = KernelBuilder()
         result = compute(builder, *(builder.input("X", each.shape, each.dtype) for each in inputs))
         ops = () if is_layout else (self.op,)
+        if kind in (Kind.RESHAPE, Kind.TRANSPOSE, Kind.SELECT):
+            attributes |= narrow_note(inputs[0].narrow)
         node = GraphNode(
             kind,
             result.shape,

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from workbench.errors import ArgumentError
-from workbench.models.graph import SUB_BYTE, ModelError
+from workbench.models.graph import NARROW, ModelError
 from workbench.models.operators.elementwise import onnx_dtype
 from workbench.runtime.arguments import Array
 
@@ -69,11 +69,11 @@ def read_tensor(proto: onnx.TensorProto, folder: Path | None) -> Array:
     dtype = onnx_dtype(proto.data_type, f"The constant {proto.name!r}", may_widen=True)
     shape = tuple(proto.dims)
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        limits = SUB_BYTE.get(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).name)
-        if limits is None:
+        name = onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).name
+        if name not in NARROW:
             return _external(proto, folder, dtype.numpy, shape)
-        size = -(-math.prod(shape) * (limits[1] - limits[0]).bit_length() // 8)
-        packed = _external(proto, folder, dtype.numpy, (size,)).tobytes()
+        size = -(-math.prod(shape) * NARROW[name][0] // 8)
+        packed = _external(proto, folder, np.dtype(np.uint8), (size,)).tobytes()
         proto = onnx.TensorProto(dims=shape, data_type=proto.data_type, raw_data=packed)
     try:
         return onnx.numpy_helper.to_array(proto)

@@ -7,7 +7,7 @@ lengths to be equal, the domain is narrowed to the sizes at which they are, and 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -47,6 +47,8 @@ class Domain:
     shapes: Mapping[str, Shape]
     #: Each is not negative, as in `512 - tokens`.
     facts: Guards = ()
+    #: Typical values that the place of an axis does not tell.
+    usual: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def sizes(self) -> tuple[Size, ...]:
@@ -65,6 +67,7 @@ class Domain:
                 for size, factor in length.terms:
                     if isinstance(size, Size) and not size.parts:
                         found.setdefault(size.name, max(usual // abs(factor), 1))
+        found |= self.usual
         for fact in self.facts * 2:
             # The sizes that count against a fact shrink, and else the others grow, until it holds.
             for _ in range(32):

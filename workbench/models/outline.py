@@ -99,8 +99,8 @@ class Outline:
     lives: tuple[Life, ...]
     tables: tuple[tuple[Place, Table], ...]
     weights: Array
-    #: The types of the inputs and outputs that callers know as integers of less than a byte.
-    sub_byte: Mapping[str, str]
+    #: The types of the inputs and outputs that callers know by a narrower one.
+    narrow: Mapping[str, str]
     stepping: Stepping
 
     @cached_property
@@ -281,6 +281,6 @@ def outline_of(
         tuple(lives),
         placed,
         weights,
-        graph.sub_byte,
+        graph.narrow,
         stepping,
     )

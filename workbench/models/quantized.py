@@ -15,7 +15,7 @@ import numpy as np
 from workbench.builder import movement
 from workbench.builder.kernels import KernelBuilder
 from workbench.builder.tensors import Position, Tensor, cast, wide
-from workbench.ir.dtypes import DType, i8, i32, i64, u8
+from workbench.ir.dtypes import DType, f32, i8, i32, i64, u8
 from workbench.ir.index import ZERO
 from workbench.models.graph import GraphNode, Kind, constant
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, as_onnx
@@ -71,16 +71,19 @@ def _repeated(x: Tensor, blocks: Sequence[int], like: Tensor) -> Tensor:
 
 
 def dequantized(call: OnnxCall, source: Quantized, dtype: DType) -> GraphNode:
+    held = source.values.dtype
+    exact = f32 if held.is_float else i32 if held.bytes < 4 else i64
+
     def compute(_: KernelBuilder, values: Tensor, *factors: Tensor) -> Tensor:
         scale, zero = source.spread(factors, values)
-        steps = quantized.centred(values, zero, i32 if values.dtype.bytes < 4 else i64)
+        steps = quantized.centred(values, zero, exact)
         return cast(cast(steps, wide(dtype)) * cast(scale, wide(dtype)), dtype)
 
     def fold(values: Array, scale: Array, zero: Any = 0) -> Any:
-        return (values.astype(np.int64) - zero).astype(wide(dtype).numpy) * scale
+        return (values.astype(exact.numpy) - zero).astype(wide(dtype).numpy) * scale
 
     folding = fold if set(source.blocks) <= {1} else None
-    is_weights = source.values.dtype.bytes == 1 and len(source.blocks) > 1
+    is_weights = held.bytes == 1 and len(source.blocks) > 1
     return call.add(
         Kind.MAP, source.nodes, compute, folding, may_fold=not is_weights, blocks=source.blocks
     )

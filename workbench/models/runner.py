@@ -139,25 +139,30 @@ class ModelExecutable:
             )
             raise ArgumentError(f"The model's inputs are {', '.join(slots) or 'none'}{detail}.")
         arrays = {name: np.asarray(borrowed(feeds[name], f"The input {name}")) for name in slots}
-        sub_byte = self._outline.sub_byte
+        narrow = self._outline.narrow
         for name, array in arrays.items():
-            if array.dtype != (dtype := sub_byte.get(name) or slots[name].dtype.numpy):
+            if array.dtype != (dtype := narrow.get(name) or slots[name].dtype.numpy):
                 raise ArgumentError(
                     f"The input {name} must have dtype {dtype}, not {array.dtype}; "
                     "convert it with astype."
                 )
-            if name in sub_byte:
+            if name in narrow:
                 arrays[name] = array.astype(slots[name].dtype.numpy)
         return arrays
 
+    def _branch(self, feeds: Any) -> tuple[ModelExecutable, Any]:
+        """The build that serves a call, and the inputs that it takes."""
+        return self, feeds
+
     @contextmanager
     def _state(self, feeds: Any) -> Iterator[RunState]:
-        arrays = self._checked(feeds)
-        wanted = self._for_shapes(tuple([array.shape for array in arrays.values()]))
+        build, feeds = self._branch(feeds)
+        arrays = build._checked(feeds)
+        wanted = build._for_shapes(tuple([array.shape for array in arrays.values()]))
         try:
-            state = self._spare.pop()
+            state = build._spare.pop()
         except IndexError:
-            state = self._kind(self._weights)
+            state = build._kind(build._weights)
         try:
             state.switch_to(wanted)
         except (MemoryError, ValueError):
@@ -167,7 +172,7 @@ class ModelExecutable:
             state.write(arrays)
             yield state
         finally:
-            self._spare.append(state)
+            build._spare.append(state)
 
     @untraced
     def __call__(self, feeds: Mapping[str, Any] | Array) -> list[Array]:
@@ -176,9 +181,9 @@ class ModelExecutable:
                 results = state.results()
             except MemoryError:
                 raise RunError("There is no room for the model's outputs.") from None
-        if sub_byte := self._outline.sub_byte:
+        if narrow := self._outline.narrow:
             pairs = zip(self._outline.outputs, results, strict=True)
-            return [x.astype(sub_byte.get(name, x.dtype), copy=False) for (name, _), x in pairs]
+            return [x.astype(narrow.get(name, x.dtype), copy=False) for (name, _), x in pairs]
         return results
 
     def _timing_feeds(self, feeds: Any, sizes: Mapping[str, Any] | None) -> Any:
@@ -195,7 +200,7 @@ class ModelExecutable:
         return {
             name: (
                 rng.normal(size=slot.shape) if slot.dtype.is_float else np.ones(slot.shape)
-            ).astype(outline.sub_byte.get(name) or slot.dtype.numpy)
+            ).astype(outline.narrow.get(name) or slot.dtype.numpy)
             for name, slot in outline.at(outline.domain.typical | given).inputs.items()
         }
 
@@ -230,7 +235,7 @@ class ModelExecutable:
                     start = time.perf_counter()
                     state.run(number, number + 1)
                     found.append(time.perf_counter() - start)
-        totals = dict.fromkeys(self.kernels, 0.0)
+        totals = dict.fromkeys((step.task for step in steps), 0.0)
         for step, found in zip(steps, times, strict=True):
             totals[step.task] += statistics.median(found)
         return totals

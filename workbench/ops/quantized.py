@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from workbench.builder.kernels import KernelBuilder
@@ -17,6 +18,7 @@ from workbench.builder.tensors import (
     maximum,
     minimum,
     unary,
+    where,
     wide,
 )
 from workbench.builder.views import padded, reshape, shifted
@@ -33,6 +35,19 @@ def rounded(x: Tensor, zero: Tensor | None, dtype: DType, limits: tuple[int, int
     whole = unary("rint", cast(x, wide(x.dtype)))
     whole = whole if zero is None else whole + cast(zero, whole.dtype)
     return cast(minimum(maximum(whole, float(limits[0])), float(limits[1])), dtype)
+
+
+def rounded_to_float(x: Tensor, layout: Any, saturates: bool) -> Tensor:
+    """The nearest value of a numpy float type of at most 8 bits. `x` is read many times."""
+    facts = ml_dtypes.finfo(layout)  # type: ignore[no-untyped-call]
+    step = full((), 2.0 ** (facts.minexp - facts.nmant), x.dtype)
+    for power in range(facts.minexp + 1, facts.maxexp):
+        step = where(abs(x) >= 2.0**power, 2.0 ** (power - facts.nmant), step)
+    near, top = unary("rint", x / step) * step, float(facts.max)
+    # What the type makes of these: an infinity, a NaN, or its greatest number.
+    beyond, unknown = np.array([np.inf, np.nan], np.float32).astype(layout).astype(float).tolist()
+    beyond = top if saturates else beyond
+    return where(x != x, unknown, where(near > top, beyond, where(near < -top, -beyond, near)))
 
 
 def centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:

@@ -244,7 +244,9 @@ def choose(call: OnnxCall) -> OnnxTensor:
 @operator("Cast", "CastLike")
 def convert(call: OnnxCall) -> OnnxTensor:
     dtype = onnx_dtype(call.attribute("to"), "Its result") if call.op == "Cast" else call[1].dtype
-    if dtype is call[0].dtype:
+    if call.op == "CastLike" and (name := call[1].node.narrow):
+        raise UnsupportedError(f"Its result has the type {name}, which only QuantizeLinear gives.")
+    if dtype is call[0].dtype and not call[0].node.narrow:
         return call[0]
     return call.map(lambda x: x, call[0], dtype=dtype, fold=lambda array: array)
 

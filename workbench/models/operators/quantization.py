@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 import onnx
 
 from workbench.builder.kernels import KernelBuilder
 from workbench.builder.lengths import are_equal, shape_text
 from workbench.builder.reductions import reduced
-from workbench.builder.tensors import Position, Tensor, cast, maximum, minimum, where
+from workbench.builder.tensors import Position, Tensor, cast, maximum, minimum, where, widened
 from workbench.builder.views import axis_of, reshape
 from workbench.ir.dtypes import DType, f32, i8, i32, u8
 from workbench.ir.expr import Expr
 from workbench.models.graph import (
-    SUB_BYTE,
+    NARROW,
     GraphNode,
     Kind,
     ModelError,
@@ -32,7 +33,7 @@ from workbench.models.quantized import (
     unless_zero,
 )
 from workbench.ops.block_weights import field
-from workbench.ops.quantized import rounded
+from workbench.ops.quantized import rounded, rounded_to_float
 
 
 def _with_factors(call: OnnxCall) -> Quantized:
@@ -66,8 +67,8 @@ def _chosen_type(call: OnnxCall, name: str, default: DType) -> DType:
 
 @operator("DequantizeLinear")
 def dequantize(call: OnnxCall) -> OnnxTensor:
-    if not call[0].dtype.is_integer:
-        raise ModelError(f"It takes integers, not {call[0].dtype}.")
+    if not (call[0].dtype.is_integer or call[0].node.narrow):
+        raise ModelError(f"It takes floats of at most 8 bits or integers, not {call[0].dtype}.")
     dtype = _chosen_type(call, "output_dtype", call[1].dtype)
     return OnnxTensor(dequantized(call, _with_factors(call), dtype), call[0].order)
 
@@ -78,20 +79,29 @@ def quantize(call: OnnxCall) -> OnnxTensor:
     if code := call.attribute("output_dtype", 0):
         name = onnx.helper.tensor_dtype_to_np_dtype(code).name
     elif given := call.optional(2):
-        name = given.node.attributes.get("sub_byte", given.dtype.numpy_name)
+        name = given.node.narrow or given.dtype.numpy_name
     code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name))
     dtype = onnx_dtype(code, "Its result", may_widen=True)
-    if not dtype.is_integer or dtype.bytes > 2:
-        raise ModelError(f"Its result must be integers of at most 16 bits, not {name}.")
-    limits = SUB_BYTE.get(name, dtype.limits)
+    if name not in NARROW and (not dtype.is_integer or dtype.bytes > 2):
+        raise ModelError(
+            f"Its result must be integers of at most 16 bits or floats of at most 8, not {name}."
+        )
+    saturates = bool(call.attribute("saturate", 1))
     division = _chosen_type(call, "precision", call[1].dtype if call[1].dtype.is_float else f32)
     source = _with_factors(call)
 
-    def compute(_: KernelBuilder, x: Tensor, *factors: Tensor) -> Tensor:
+    def compute(builder: KernelBuilder, x: Tensor, *factors: Tensor) -> Tensor:
         scale, zero = source.spread(factors, x)
-        return rounded(cast(x, division) / cast(scale, division), zero, dtype, limits)
+        steps = cast(x, division) / cast(scale, division)
+        if dtype.is_integer:
+            limits = ml_dtypes.iinfo(name)  # type: ignore[no-untyped-call]
+            return rounded(steps, zero, dtype, (limits.min, limits.max))
+        steps = builder.store("Steps", widened(steps if zero is None else steps + zero))
+        return cast(rounded_to_float(steps, name, saturates), dtype)
 
-    return OnnxTensor(call.add(Kind.MAP, source.nodes, compute), call[0].order)
+    kind = Kind.MAP if dtype.is_integer else Kind.HEAVY
+    node = call.add(kind, source.nodes, compute, narrow=name if name in NARROW else None)
+    return OnnxTensor(node, call[0].order)
 
 
 def _scale_and_zero(builder: KernelBuilder, x: Tensor) -> Tensor:
