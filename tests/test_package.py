@@ -9,6 +9,7 @@ import workbench as wb
 
 def test_importing_loads_nothing_heavy():
     heavy = ["xgboost", "plotly", "onnx", "ipywidgets", "anywidget", "llvmlite", "islpy"]
+    heavy += ["ml_dtypes"]
     code = f"import sys, workbench; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

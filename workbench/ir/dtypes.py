@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
+
+
+def _ml_dtypes() -> Any:
+    """Importing it can take longer than all else that a worker does to start, so that waits."""
+    return import_module("ml_dtypes")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +43,7 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(self.numpy_name)
+        return np.dtype(_ml_dtypes().bfloat16 if self is bf16 else self.numpy_name)
 
     @property
     def bytes(self) -> int:
@@ -118,10 +123,11 @@ def promote(first: DType, second: DType) -> DType:
 
 
 def float_limits(dtype: Any) -> Any:
-    """What `np.finfo` says of a numpy float, though it knows no `bf16`."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    """What `np.finfo` says of a float type, though it knows no `bf16`, nor any of 8 bits."""
+    is_own = np.issubdtype(dtype, np.floating)
+    return np.finfo(dtype) if is_own else _ml_dtypes().finfo(dtype)
 
 
 def is_float_array(array: Any) -> bool:
     """numpy takes `bf16` for a kind of its own."""
-    return bool(array.dtype.kind == "f" or array.dtype == bf16.numpy)
+    return bool(array.dtype.kind == "f" or array.dtype.type.__name__ == bf16.numpy_name)

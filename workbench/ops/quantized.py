@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.builder.kernels import KernelBuilder
@@ -22,7 +21,7 @@ from workbench.builder.tensors import (
     wide,
 )
 from workbench.builder.views import padded, reshape, shifted
-from workbench.ir.dtypes import DType, i8, i16, i32, u8
+from workbench.ir.dtypes import DType, float_limits, i8, i16, i32, u8
 from workbench.ops import linear
 from workbench.ops.linear import SlidingWindow, as_rows, pack_panels
 
@@ -39,7 +38,7 @@ def rounded(x: Tensor, zero: Tensor | None, dtype: DType, limits: tuple[int, int
 
 def rounded_to_float(x: Tensor, layout: Any, saturates: bool) -> Tensor:
     """The nearest value of a numpy float type of at most 8 bits. `x` is read many times."""
-    facts = ml_dtypes.finfo(layout)  # type: ignore[no-untyped-call]
+    facts = float_limits(layout)
     step = full((), 2.0 ** (facts.minexp - facts.nmant), x.dtype)
     for power in range(facts.minexp + 1, facts.maxexp):
         step = where(abs(x) >= 2.0**power, 2.0 ** (power - facts.nmant), step)

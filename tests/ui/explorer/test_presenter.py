@@ -382,7 +382,7 @@ def test_unusual_kernels_have_a_view_and_a_picture(source):
     picture = page.ask("order", node=0)
     assert text(page.view["lines"][0]).startswith("def f(") and picture["isWhole"]
     for *_, touches in picture["iterations"]:
-        for buffer, position, _ in touches:
+        for buffer, position, _is_written, _is_missed in touches:
             axes = picture["buffers"][buffer]["axes"]
             assert all(at in axis for at, axis in zip(position, axes, strict=True))
 
