@@ -113,6 +113,24 @@ def test_bad_code_is_refused_and_the_old_stands(code, fault, monkeypatch):
     assert not INTRINSICS["twice"].codes
 
 
+@pytest.mark.parametrize(
+    ("statement", "fault"),
+    [
+        ("B[i] = fabsf(A[i]), B[4] = 0", "writes outside the bounds of B"),
+        ("B[i] = fminf(fabsf(A[i]), 1000)", "is 1000.0, and the description gives"),
+        ("B[i] = A[i] * A[i] / fabsf(A[i])", "is -?nan, and the description gives 0"),
+        ("B[i] = fmaxf(fabsf(A[i]), 0)", "is right only for finite inputs: .* gives nan"),
+    ],
+    ids=["overrun", "saturates", "zero", "NaN"],
+)
+@pytest.mark.filterwarnings("error")
+def test_code_that_is_mostly_right_is_found_out(statement, fault):
+    tool("cc")
+    size = kernel("def d(A: f32[4], B: f32[4]):\n for i in range(4):\n  B[i] = abs(A[i])")
+    with pytest.raises(UserWarning if "finite" in fault else wb.BuildError, match=fault):
+        wb.intrinsic("size", size, c=f"for (int i = 0; i < 4; ++i) {statement};")
+
+
 def test_a_new_declaration_outdates_what_was_built(monkeypatch):
     monkeypatch.setattr(declaring, "_examine", lambda _: None)  # So that the codes can differ.
     a, b = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)

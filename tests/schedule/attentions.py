@@ -100,6 +100,7 @@ WRITTEN = {
     "keys skipped by data": SKIPS_BY_DATA.replace("if True", "if keep[i, j]"),
     "causal by -inf": ROW_BY_ROW.replace(MASK, "if j > i:\n                S[j] = -inf"),
     "causal by a sum": STAGES.replace(MASK, "+ bias[i, j] + (0.0 if j <= i else -inf)"),
+    "causal by a triangle": STAGES.replace(MASK, "if f32(1.0 if j <= i else 0.0) != 0 else -inf"),
     "causal by range": IN_PLACE.replace("range(M)", "range(min(i + 1, M))"),
     "causal with empty rows": IN_PLACE.replace("if True", "if j < i - 2"),
     "causal with masked rows": STAGES.replace(MASK, "if j < i - 2 else -inf"),

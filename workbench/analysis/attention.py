@@ -47,6 +47,7 @@ from workbench.ir.expr import (
 from workbench.ir.guards import Guards, proves, tidy, within
 from workbench.ir.index import LONG, Index, Var
 from workbench.ir.node import per_node
+from workbench.ir.operators import COMPARISONS, STRICT
 from workbench.ir.program import Block, Kernel
 from workbench.ir.projection import project
 from workbench.ir.tree import site_of
@@ -132,10 +133,27 @@ def _scaled(value: Expr) -> tuple[Expr, Callable[[Expr], Expr]] | None:
     return None
 
 
+def _outcome(test: Expr) -> bool | None:
+    if found := _is(test, *COMPARISONS):
+        numbers = [each.value for each in found.args if isinstance(each, Const)]
+        return bool(STRICT[found.op](*numbers)) if len(numbers) == 2 else None
+    return bool(test.value) if isinstance(test, Const) else None
+
+
+def _direct(test: Expr) -> Expr:
+    """A test of a choice between two constants, as of `np.tril(ones) == 0`, without the choice."""
+    for choice in filter(None, (_is(part, "select") for part in walk(test))):
+        condition, *arms = choice.args
+        outcomes = [_outcome(replaced(test, choice, arm)) for arm in arms]
+        if {*outcomes} == {True, False}:
+            return condition if outcomes[0] else call("not", condition)
+    return test
+
+
 def _masked(value: Expr, fill: float) -> tuple[Expr, Expr] | None:
     """The test and the other arm of a choice that has the number `fill` as one arm."""
     if found := _is(value, "select"):
-        test, then, otherwise = found.args
+        test, then, otherwise = _direct(found.args[0]), *found.args[1:]
         if is_number(otherwise, fill):
             return test, then
         if is_number(then, fill):

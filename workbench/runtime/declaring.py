@@ -12,9 +12,9 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,19 +29,20 @@ from workbench.analysis.intrinsics import (
     register,
 )
 from workbench.backends.c.emit import emit_library
-from workbench.backends.c.expressions import tile_parameters
+from workbench.backends.c.expressions import helper_name, tile_parameters
 from workbench.backends.cuda.emit import emit_trial
 from workbench.backends.cuda.fragments import fragment_parameters
 from workbench.backends.cuda.nvrtc import compile_cuda
 from workbench.backends.library import library_of
 from workbench.backends.llvm.invocations import signature
 from workbench.errors import ArgumentError, BuildError
+from workbench.ir.dtypes import f16, is_float_array
 from workbench.ir.expr import Buffer
 from workbench.ir.index import Var
 from workbench.ir.program import Kernel, Loop, LoopKind, as_kernel
 from workbench.ir.tree import all_loops, fresh_name
 from workbench.lower.pipeline import lower
-from workbench.measure.judge import Judge, Run
+from workbench.measure.judge import Run
 from workbench.measure.worker import Worker, first_reply
 from workbench.runtime.arguments import Array, example_arrays
 from workbench.runtime.build import build_kernel
@@ -144,11 +145,13 @@ def _trials(declared: Intrinsic) -> Iterator[_Trial]:
 
 def _examine(declared: Intrinsic) -> None:
     trials, worker = list(_trials(declared)), Worker(OPENBLAS_NUM_THREADS="1")
+    lapses: dict[Code, str | None] = {}
     try:
         for trial in trials:
             _ask(worker, declared, trial, "does not compile", _compile, COMPILE_SECONDS)
             if trial.obstacle is None:
-                _ask(worker, declared, trial, "fails its check", _compare, RUN_SECONDS)
+                lapse = _ask(worker, declared, trial, "fails its check", _compare, RUN_SECONDS)
+                lapses[trial.code] = lapses.get(trial.code) or lapse
     finally:
         worker.kill()
     for code in declared.codes:
@@ -159,6 +162,8 @@ def _examine(declared: Intrinsic) -> None:
             warnings.warn(f"{subject} for {features!r} is chosen by no target here.", stacklevel=3)
         elif None not in obstacles:
             warnings.warn(f"{subject} compiles, but was not run: {obstacles[0]}.", stacklevel=3)
+        elif lapse := lapses[code]:
+            warnings.warn(f"{subject} is right only for finite inputs: {lapse}.", stacklevel=3)
 
 
 def _ask(
@@ -166,18 +171,19 @@ def _ask(
     declared: Intrinsic,
     trial: _Trial,
     failure: str,
-    task: Callable[[Intrinsic, _Trial], None],
+    task: Callable[[Intrinsic, _Trial], str | None],
     seconds: float,
-) -> None:
+) -> str | None:
     worker.send(partial(task, declared, trial), seconds, seconds)
-    status, fault = first_reply([worker], lambda: None)[1]
+    status, said = first_reply([worker], lambda: None)[1]
     if status != "done":
         language, arch = trial.code.language, trial.target.arch
         where = f" for {arch}" if arch in ARCHITECTURES else ""
         raise BuildError(
             f"The {_LANGUAGES[language]} code of {declared.name} {failure}{where}: "
-            f"{fault.strip()}\nIt is the body of: {_heading(declared, language)}"
+            f"{said.strip()}\nIt is the body of: {_heading(declared, language)}"
         )
+    return said or None
 
 
 def _heading(declared: Intrinsic, language: str) -> str:
@@ -206,16 +212,21 @@ def _compile(declared: Intrinsic, trial: _Trial) -> None:
         nest = Loop(Var(fresh_name("thread", taken), 1), (nest,), LoopKind.THREAD, "threadIdx.x")
     kernel = replace(declared.description, body=(nest,))
     if trial.code.language == "c":
-        _made[:] = [_compiled_c(kernel, trial.target)]
+        _made[:] = _compiled_c(declared, kernel, trial.target)
     else:
         _made[:] = [build_kernel(kernel, trial.target, use_cache=False).run]
 
 
-def _compiled_c(kernel: Kernel, target: Target) -> Run:
+def _compiled_c(declared: Intrinsic, kernel: Kernel, target: Target) -> list[Run]:
+    """The code by itself, where the judge sees a write beside a tile, and as an export calls it."""
     if (compiler := shutil.which("cc")) is None:
         raise BuildError("C code is checked with the compiler `cc`, which is not on PATH")
     library = library_of({kernel.name: kernel}, "wb_trial")
     source = emit_library(library, {kernel.name: lower(kernel, target, keep_loops=True)}, 1)
+    names = ", ".join(param.name for param in kernel.params)
+    source += (
+        f"void wb_alone({tile_parameters(declared)}) {{ {helper_name(declared)}({names}); }}\n"
+    )
     native = "-mcpu=native" if target.processor.is_arm else "-march=native"
     flags = ["-O2", native, "-shared", "-fPIC", "-fstack-protector-all", "-xc", "-", "-lm"]
     with tempfile.TemporaryDirectory() as folder:
@@ -225,12 +236,11 @@ def _compiled_c(kernel: Kernel, target: Target) -> Run:
         )
         if done.returncode:
             raise BuildError(done.stderr)
-        function = ctypes.CDLL(str(path)).wb_trial
-
-    def run(arrays: Sequence[Array]) -> None:
-        function(*map(_c_argument, kernel.params, arrays))
-
-    return run
+        loaded = ctypes.CDLL(str(path))
+    return [
+        lambda arrays: loaded.wb_alone(*(ctypes.c_void_p(x.ctypes.data) for x in arrays)),
+        lambda arrays: loaded.wb_trial(*map(_c_argument, kernel.params, arrays)),
+    ]
 
 
 def _c_argument(param: Buffer, array: Array) -> Any:
@@ -241,11 +251,14 @@ def _c_argument(param: Buffer, array: Array) -> Any:
 
 
 def _inputs(kernel: Kernel, seed: int) -> list[Array]:
-    """Small numbers, any at all, or the extremes, where an instruction may saturate."""
+    """Small numbers, large ones, and those where code may go wrong: zeros, ties and extremes."""
     arrays, rng = example_arrays(kernel, seed), np.random.default_rng(seed)
     for param, array in zip(kernel.params, arrays, strict=True):
         if param.dtype.is_float:
-            array *= array.dtype.type(4.0 ** (seed % 3))
+            far = 2.0**4 if param.dtype is f16 else 2.0**12
+            array *= array.dtype.type((1, 4, 16, far, 1 / far, 4)[seed % 6])
+            if seed % 6 == 5:
+                array[...] = np.trunc(array.astype(np.float64)) / 2
         elif seed % 3:
             low, high = param.dtype.limits
             array[...] = rng.integers(low, high, param.shape, array.dtype, endpoint=True)
@@ -254,13 +267,23 @@ def _inputs(kernel: Kernel, seed: int) -> list[Array]:
     return arrays
 
 
-@cache
-def _judges(description: Kernel) -> list[Judge]:
-    target = Target("cpu", 1)
-    return [judge_of(description, target, _inputs(description, seed)) for seed in range(ROUNDS)]
+def _unbounded_inputs(kernel: Kernel, seed: int) -> list[Array]:
+    """Each float input gets an infinity or a NaN."""
+    arrays, rng = example_arrays(kernel, seed), np.random.default_rng(seed)
+    for array in filter(is_float_array, arrays):
+        array.flat[rng.integers(array.size)] = (np.nan, np.inf, -np.inf)[seed % 3]
+    return arrays
 
 
-def _compare(declared: Intrinsic, _: _Trial) -> None:
-    for judge in _judges(declared.description):
-        if fault := judge.mismatch(_made[0]):
-            raise WrongResultError(fault.replace("the unscheduled kernel", "the description"))
+def _first_fault(description: Kernel, inputs: Iterable[list[Array]]) -> str:
+    judges = (judge_of(description, Target("cpu", 1), arrays) for arrays in inputs)
+    faults = filter(None, (judge.mismatch(run) for judge in judges for run in _made))
+    return next(faults, "").replace("the unscheduled kernel", "the description")
+
+
+def _compare(declared: Intrinsic, _: _Trial) -> str:
+    """Gives a fault that only infinities or NaN show, which hardware often treats its own way."""
+    kernel = declared.description
+    if fault := _first_fault(kernel, (_inputs(kernel, seed) for seed in range(ROUNDS))):
+        raise WrongResultError(fault)
+    return _first_fault(kernel, (_unbounded_inputs(kernel, seed) for seed in range(6)))

@@ -82,7 +82,7 @@ def test_a_value_that_the_loops_never_read_does_no_harm(name):
     assert 0 < np.isnan(arrays[-1]).mean() < 1
 
 
-@pytest.mark.parametrize("name", ["causal by -inf", "causal by a sum", "causal by range"])
+@pytest.mark.parametrize("name", [name for name in WRITTEN if name.startswith("causal by")])
 def test_causal_masks_skip_their_blocks_in_memory_that_does_not_grow(name):
     (made,) = online(attention(WRITTEN[name], N=512, M=512), 16, 16).mod.kernels
     assert max(each.size for each in made.temporaries) == 16 * 16

@@ -116,6 +116,10 @@ class Dialect:
         return f"wb_checked({index}, {extent}, {number}, wb_status)"
 
 
+def helper_name(intrinsic: Intrinsic) -> str:
+    return f"wb_intrinsic_{intrinsic.name}"
+
+
 def tile_parameters(intrinsic: Intrinsic) -> str:
     """An intrinsic's code gets a pointer to a dense copy of each tile."""
     return ", ".join(
@@ -213,7 +217,7 @@ class ExpressionPrinter:
 
     def define(self, intrinsic: Intrinsic, code: Code, parameters: str) -> str:
         """Make a helper of an intrinsic's code, and give its name."""
-        name, body = f"wb_intrinsic_{intrinsic.name}", _INCLUDE.sub("", code.text).strip("\n")
+        name, body = helper_name(intrinsic), _INCLUDE.sub("", code.text).strip("\n")
         self.includes |= dict.fromkeys(f"{line}\n" for line in _INCLUDE.findall(code.text))
         self.uses_half |= any(param.dtype is f16 for param in intrinsic.description.params)
         return self.add_helper(name, f"void {name}({parameters}) {{\n{body}\n}}")
