@@ -27,6 +27,8 @@ LOADS_SHOWN, CROWDING, TURNING = 0.2, 0.04, 0.03
 LONG_STALL, SHORT_STALL = 1.15, 0.5
 #: A stream that is read ahead: from a near cache; from a far one, as the panel or another operand.
 NEAR_STREAM, FAR_PANEL, FAR_STREAM = 0.1, 0.25, 0.4
+#: A panel that is read once, as a single stream. Several side by side keep more lines in flight.
+LONE_STREAM = 0.5
 #: Sweeping a block again that fills the second level of cache, and stripes of the result.
 TIGHT_SWEEP, STRIPES = 0.3, 0.5
 #: Sweeping the panel's block: at least and at most, and the rise past a share of the second level.
@@ -195,6 +197,11 @@ def _traffic(roles: Roles, decisions: Decisions) -> dict[str, float]:
             rise = max(block / second - SWEEP_ROOM, 0) * SWEEP_RISE
             parts["panel"] += swept * min(LEAST_SWEEP + rise, MOST_SWEEP)
         parts["panel"] += size * row_blocks / cpu.far_bytes * (FAR_PANEL if is_far else NEAR_STREAM)
+        if is_far and roles.is_streamed:
+            streams = max(sizes.tile_columns / each.buffer.shape[-1], 1)
+            parts["panel"] += size / cpu.far_bytes * LONE_STREAM / streams
+            # A short last block leaves its thread idle.
+            parts["panel"] *= 1 + -columns.extent % block_columns / columns.extent
         gap = abs(each.strides[nest.reductions[-1]] or 0) * element
         if decisions["pack"] != "no":
             speed = PACK_DENSE if each.strides[columns] == 1 else PACK_TURNED

@@ -63,6 +63,13 @@ class Roles:
         return panel.strides[self.columns] == count and panel.access.indices[-1] == step % count
 
     @cached_property
+    def is_streamed(self) -> bool:
+        """Whether one row meets weights that lie in panels, as in a step of a decoder."""
+        if self.panel is None or self.panel_axis is not None or volume(self.rows) > 1:
+            return False
+        return self.panel.access.indices[-1] == Index.of(self.columns) % self.panel.buffer.shape[-1]
+
+    @cached_property
     def dot_product(self) -> DotProduct | None:
         """How to do several steps of the innermost reduction at once, if an intrinsic fits."""
         nest, panel, shared, step = self.nest, self.panel, self.shared, self.nest.reductions[-1]
@@ -214,7 +221,8 @@ def tile_sizes(roles: Roles, decisions: Decisions) -> TileSizes:
     rows, columns = roles.rows, roles.columns.extent
     tile_columns = int(decisions["vectors"]) * roles.nest.lanes
     block_columns = _even(columns, int(decisions["columns"]), tile_columns)
-    unit = int(decisions["unroll"]) * roles.group
+    is_innermost = roles.depth == roles.nest.reductions[-1]
+    unit = int(decisions["unroll"]) * (roles.group if is_innermost else 1)
     depth = _even(roles.depth.extent, int(decisions["depth"]), unit)
     tile_rows, wanted = int(decisions["tile_rows"]), int(decisions["rows"])
     if len(rows) <= 1:

@@ -79,9 +79,10 @@ class RegisterTiles(BlockSketch):
         is_strided = shared is not None and shared.strides[nest.reductions[-1]] not in (0, 1)
         is_copyable = is_wide or (is_strided and not prologue and not roles.window)
         copies = ("no", "block", "tile", "whole") if is_copyable else ("no",)
+        widths = (1, 2, 3, 4, 5, 6, 8, *((12, 16) if roles.is_streamed else ()))
         self.knobs = {
             "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
-            "vectors": tuple(n for n in (1, 2, 3, 4, 5, 6, 8) if n <= most),
+            "vectors": tuple(n for n in widths if n <= most),
             "rows": _up_to(rows, 16),
             "columns": _up_to(columns.extent, nest.lanes * 2),
             "depth": _up_to(roles.depth.extent, 32 if rows > 16 else 4),
