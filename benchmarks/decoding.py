@@ -1,14 +1,15 @@
 """Greedy decoding with a key-value cache against ONNX Runtime, both through the same Python loop.
 
     python benchmarks/export_decoder.py
-    python benchmarks/decoding.py [distilgpt2 distilgpt2-torchscript-q4 ...] [--tokens 128]
+    python benchmarks/decoding.py [distilgpt2 distilgpt2-q4 ...] [--tokens 128]
 
 A turn is a whole generation, prompt included. Both sides must pick the same tokens.
 """
 
 import argparse
-import resource
+import mmap
 import time
+from pathlib import Path
 
 import fair
 import numpy as np
@@ -16,7 +17,7 @@ import onnx_networks as networks
 
 import workbench as wb
 
-MODELS = ["distilgpt2", "distilgpt2-torchscript-q4", "distilgpt2-torchscript-q4-int8"]
+MODELS = [f"distilgpt2{x}" for x in ("", "-opset23", "-torchscript", "-q4", "-q4-int8", "-q4-qdq")]
 #: "The capital of France is a city that"
 PROMPT = [464, 3139, 286, 4881, 318, 257, 1748, 326]
 
@@ -38,6 +39,12 @@ def generate(call, caches, count):
     return tokens[len(PROMPT) :], feeds
 
 
+def resident_bytes():
+    """Not the peak, which loading sets. NaN where the system does not tell."""
+    path = Path("/proc/self/statm")
+    return int(path.read_text().split()[1]) * mmap.PAGESIZE if path.exists() else np.nan
+
+
 def compare(name, options):
     path, start = networks.DOWNLOADS / f"{name}.onnx", time.perf_counter()
     if not path.exists():
@@ -47,10 +54,14 @@ def compare(name, options):
     print(f"{name}: built in {time.perf_counter() - start:.1f} s, with", end=" ")
     print(f"{run.plan.weights.size / 1e6:.0f} MB of weights", flush=True)
     caches = {key: shape for key, shape in model.inputs.items() if key.startswith("past")}
+    tokens, feeds = generate(run, caches, options.tokens)
+    before = resident_bytes()
+    for _ in range(3):
+        generate(run, caches, options.tokens)
+    growth = resident_bytes() - before
     peer = networks.session(path, options.threads)
     calls = {"ours": run, "peer": lambda feeds: peer.run(None, feeds)}
-    (tokens, feeds), (expected, _) = (generate(x, caches, options.tokens) for x in calls.values())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    expected, _ = generate(calls["peer"], caches, options.tokens)
 
     def timer(call):
         def turn():
@@ -62,13 +73,12 @@ def compare(name, options):
 
     timers = {side: timer(call) for side, call in calls.items()}
     ours, theirs = fair.in_turns(timers, options.threads, options.turns).values()
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / peak - 1
     error = networks.relative_error(run(feeds), peer.run(None, feeds))
     same = next((n for n, x in enumerate(tokens) if x != expected[n]), len(tokens))
     print(
         f"  {options.tokens / ours:.0f} tokens a second, ONNX Runtime "
         f"{options.tokens / theirs:.0f}: {theirs / ours:.2f}x its speed; {same} of {len(tokens)} "
-        f"tokens agree; error {error:.1e}; peak memory grew {growth:.1%} after the first turn"
+        f"tokens agree; error {error:.1e}; {growth / 1e6:+.1f} MB over three more generations"
     )
     for task, seconds in run.profile(feeds).items() if options.profile else ():
         print(f"    {task:<24}{seconds * 1e3:8.3f} ms")

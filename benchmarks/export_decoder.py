@@ -1,6 +1,6 @@
 """Export distilgpt2 with its key-value cache, and again with 4-bit weights, for `decoding.py`.
 
-    python benchmarks/export_decoder.py [--torchscript] [--opset 23]
+    python benchmarks/export_decoder.py
 
 Needs torch, transformers, onnxscript and onnxruntime, and downloads the weights.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx
 import torch
+from onnxruntime.quantization import QuantFormat
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from transformers import AutoModelForCausalLM, DynamicCache
 
@@ -79,25 +80,22 @@ def as_products(model):
     return model
 
 
-def quantize(source, path, accuracy_level):
+def quantize(source, path, **settings):
     model = as_products(onnx.load(source))
-    quantizer = MatMulNBitsQuantizer(
-        model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level
-    )
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, **settings)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torchscript", action="store_true", help="use the older exporter")
-    parser.add_argument("--opset", type=int)
-    options = parser.parse_args()
-    name = "distilgpt2" + "-torchscript" * options.torchscript
-    name += f"-opset{options.opset}" if options.opset else ""
-    export(path := DOWNLOADS / f"{name}.onnx", not options.torchscript, options.opset)
-    quantize(path, DOWNLOADS / f"{name}-q4.onnx", None)
-    quantize(path, DOWNLOADS / f"{name}-q4-int8.onnx", 4)
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    export(DOWNLOADS / "distilgpt2.onnx", True, None)
+    export(DOWNLOADS / "distilgpt2-opset23.onnx", True, 23)
+    # Only the older exporter gives the last product weights of its own, which can be quantized.
+    export(source := DOWNLOADS / "distilgpt2-torchscript.onnx", False, None)
+    quantize(source, DOWNLOADS / "distilgpt2-q4.onnx")
+    quantize(source, DOWNLOADS / "distilgpt2-q4-int8.onnx", accuracy_level=4)
+    quantize(source, DOWNLOADS / "distilgpt2-q4-qdq.onnx", quant_format=QuantFormat.QDQ)
 
 
 if __name__ == "__main__":

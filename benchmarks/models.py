@@ -1,6 +1,6 @@
 """Whole models against ONNX Runtime with all its optimisations, at batch 1 and equal threads.
 
-    python benchmarks/models.py [resnet50 minilm resnet18] [--seconds 600] [--threads 2] [--profile]
+    python benchmarks/models.py [resnet50 minilm minilm-int8 resnet18] [--seconds 600] [--profile]
     python benchmarks/models.py --open      # MiniLM, built once, from 8 to 256 tokens
     python benchmarks/models.py --light     # agreement on the `onnx` package's nine networks
 
@@ -46,7 +46,24 @@ def start(path, threads, inputs):
     return f"{time.perf_counter() - began:.1f} s, at most {peak / 1e9:.2f} GB"
 
 
-def compare(label, run, peer, feeds, options):
+def is_as_faithful(run, peer, feeds):
+    """Whether int8 MiniLM is as near to the float model as in ONNX Runtime, within a tenth.
+
+    One activation that rounds the other way changes the bytes of all later layers, so two correct
+    runs may differ by some percent, as ONNX Runtime's do with and without its optimisations.
+    """
+    exact, rng = networks.session(networks.trained_network("minilm")[0]), np.random.default_rng(1)
+    squares = np.zeros(2)
+    for _ in range(16):
+        feeds = {**feeds, "input_ids": rng.integers(1000, 30000, feeds["input_ids"].shape)}
+        (wanted,) = exact.run(None, feeds)
+        squares += [np.square(x - wanted).sum() for (x,) in (run(feeds), peer.run(None, feeds))]
+    ratio = (squares[0] / squares[1]) ** 0.5
+    print(f"  {'':<14}{ratio:.2f} times as far from the float model as ONNX Runtime")
+    return ratio <= 1.1
+
+
+def compare(label, run, peer, feeds, options, network):
     error = networks.relative_error(run(feeds), peer.run(None, feeds))
     contenders = {"ours": lambda: run(feeds), "peer": lambda: peer.run(None, feeds)}
     ours, theirs = fair.interleaved(contenders, options.threads, options.turns, 0.5).values()
@@ -63,7 +80,7 @@ def compare(label, run, peer, feeds, options):
                 continue
             rate = operations(run.plan.kernels[name]) * calls / seconds / 1e9
             print(f"    {name:<24}{calls:3} calls {seconds * 1e3:8.2f} ms {rate:7.1f} GFLOP/s")
-    if not error <= 1e-4:
+    if not (is_as_faithful(run, peer, feeds) if network == "minilm-int8" else error <= 1e-4):
         raise SystemExit("Wrong result.")
 
 
@@ -75,22 +92,22 @@ def trained(name, options, folder):
         print(f"  {label:<14}{start(path, options.threads, inputs)}", flush=True)
     model = wb.load_onnx(path, {key: array.shape for key, array in feeds.items()})
     target, peer = wb.Target("cpu", options.threads), networks.session(path, options.threads)
-    compare("untuned", wb.build(model, target), peer, feeds, options)
+    compare("untuned", wb.build(model, target), peer, feeds, options, name)
     if options.seconds:
         result = wb.tune(model, target, max_trials=None, max_seconds=options.seconds)
         print(f"  tuning        {result.trials} trials in {result.seconds:.0f} s")
-        compare("tuned", wb.build(model, target), peer, feeds, options)
+        compare("tuned", wb.build(model, target), peer, feeds, options, name)
 
 
-def built_once(options):
-    path, example = networks.trained_network("minilm")
+def built_once(name, options):
+    path, example = networks.trained_network(name)
     start = time.perf_counter()
     run = wb.build(wb.load_onnx(path), wb.Target("cpu", options.threads))
-    print(f"minilm, loaded and built once in {time.perf_counter() - start:.1f} s")
+    print(f"{name}, loaded and built once in {time.perf_counter() - start:.1f} s")
     peer = networks.session(path, options.threads)
     for tokens in (8, 16, 37, 64, 128, 200, 256):
         feeds = {name: np.resize(array, (1, tokens)) for name, array in example.items()}
-        compare(f"{tokens} tokens", run, peer, feeds, options)
+        compare(f"{tokens} tokens", run, peer, feeds, options, name)
 
 
 def light(names):
@@ -123,15 +140,15 @@ def main():
     parser.add_argument("--no-starts", action="store_true", help="leave out the start-up times")
     options = parser.parse_args()
     print(f"{fair.machine()}; {options.threads} threads")
-    names = options.models or ["resnet50", "minilm", "resnet18"]
-    for name in [None] if options.light or options.open else names:
+    names = options.models or (["minilm"] if options.open else ["resnet50", "minilm", "resnet18"])
+    for name in [None] if options.light else names:
         # An empty cache: no compiled code and no records from earlier runs.
         with tempfile.TemporaryDirectory() as folder:
             os.environ["WORKBENCH_CACHE_DIR"] = folder
             if options.light:
                 light(options.models or networks.LIGHT)
             elif options.open:
-                built_once(options)
+                built_once(name, options)
             else:
                 trained(name, options, folder)
 
