@@ -23,7 +23,8 @@ def test_node_tests_of_every_operator():
     cases = [case for case in onnx_conformance.node_tests() if len(case.model.graph.node) == 1]
     cases = [case for case in cases if onnx_conformance.in_scope(case)]
     chosen = {case.model.graph.node[0].op_type: case for case in reversed(cases)}
-    assert len(chosen) > 0.95 * len(onnx_backend.supported_operators())
+    standard = [op for op in onnx_backend.supported_operators() if "." not in op]
+    assert len(chosen) > 0.95 * len(standard)
     failures = []
     for case in [*chosen.values(), *(case for case in cases if CORNERS.search(case.name))]:
         try:

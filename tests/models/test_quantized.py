@@ -67,6 +67,7 @@ def test_zero_points_of_rows_and_columns():
     ("channels", "size", "settings"),
     [
         (3, 3, {"pads": [1, 2, 0, 1], "strides": [2, 1]}),
+        (3, 7, {"pads": [3] * 4, "strides": [2, 2]}),
         (8, 1, {}),
         (20, 3, {"pads": [1] * 4, "group": 20}),
     ],
@@ -77,18 +78,18 @@ def test_integer_convolutions(channels, size, settings):
     w = integers(net, "u1", 20, channels // settings.get("group", 1), size, size)
     y = net.ConvInteger(x, w, np.uint8(9), np.uint8(60), **settings)
     expected = session(net.model(y)).run(None, net.feeds)
-    np.testing.assert_array_equal(built(net, y)(net.feeds), expected)
+    run = built(net, y)
+    np.testing.assert_array_equal(run(net.feeds), expected)
+    assert channels > 3 or "tensorize" in run.plan.kernels["convinteger_0"].script()
 
 
-def assert_nearly_all_equal(net, y):
+def assert_nearly_all_equal(net, *outputs):
     """Integers that differ only where a float lay at a tie."""
-    (actual,), (expected,) = (
-        built(net, y)(net.feeds),
-        session(net.model(y), optimised=False).run(None, net.feeds),
-    )
-    gaps = abs(actual.astype(int) - expected)
-    assert actual.dtype == expected.dtype and gaps.max() <= 1 and gaps.mean() < 0.01
-    assert len(np.unique(actual)) > 20
+    oracle = session(net.model(*outputs), optimised=False).run(None, net.feeds)
+    for actual, expected in zip(built(net, *outputs)(net.feeds), oracle, strict=True):
+        gaps = abs(actual.astype(int) - expected)
+        assert actual.dtype == expected.dtype and gaps.max() <= 1 and gaps.mean() < 0.01
+        assert len(np.unique(actual)) > 20
 
 
 def test_qlinear_convolution_with_a_scale_for_each_filter():
@@ -98,6 +99,20 @@ def test_qlinear_convolution_with_a_scale_for_each_filter():
     bias = net.rng.integers(-999, 999, 16).astype("i4")
     y = net.QLinearConv(x, 0.02, np.uint8(60), *weights, 0.1, np.uint8(128), bias, pads=[1] * 4)
     assert_nearly_all_equal(net, y)
+
+
+def test_the_operators_between_qlinear_layers():
+    net, zero, own = Net(), np.uint8(60), {"domain": "com.microsoft"}
+    x = net.input((9, 16, 2, 2), array=integers(net, "u1", 9, 16, 2, 2)), 0.02, zero
+    other = integers(net, "u1", 16, 1, 1), 0.03, np.uint8(50)
+    sums, products = (
+        getattr(net, f"QLinear{op}")(*x, *other, 0.0213, zero, **own) for op in ("Add", "Mul")
+    )
+    means = net.QLinearGlobalAveragePool(*x, 0.0071, zero, **own)
+    weights = integers(net, "i1", 8, 64), scales(net, 8), np.zeros(8, "i1")
+    rows, bias = (net.Flatten(x[0]), *x[1:]), net.rng.integers(-999, 999, 8).astype("i4")
+    y = net.QGemm(*rows, *weights, bias, 0.1, zero, transB=1, alpha=0.5, **own)
+    assert_nearly_all_equal(net, sums, products, means, y)
 
 
 def test_a_qdq_network_multiplies_bytes():
@@ -118,6 +133,16 @@ def test_a_qdq_network_multiplies_bytes():
     products = [x for x in wb.load_onnx(net.model(y)).tasks() if x.ops[0] in ("Conv", "Gemm")]
     assert len(products) == 2
     assert all(reads_bytes(x) and "QuantizeLinear" in x.ops and "i32(" in x.text for x in products)
+
+
+def test_layers_that_differ_in_their_scales_are_one_task():
+    net = Net()
+    x = net.input((9, 32), array=integers(net, "u1", 9, 32))
+    for n in range(3):
+        zero, weights = np.uint8(60 + n), (integers(net, "i1", 32, 32), 0.01 + n / 999, np.int8(0))
+        x = net.QLinearMatMul(x, 0.02, zero, *weights, 0.09 + n / 99, zero)
+    assert_nearly_all_equal(net, x)
+    assert [task.weight for task in wb.load_onnx(net.model(x)).tasks()] == [3]
 
 
 def test_dynamic_quantization_scales_in_the_epilogue():
@@ -223,6 +248,14 @@ def test_only_the_rows_looked_up_are_dequantized():
     y = net.Gather(table, net.input((1, 3), array=np.array([[499, 0, -2]])))
     assert_agrees(run := built(net, y), net.model(y), net.feeds)
     assert run.plan.weights.size < 500 * 32 * 2
+
+
+def test_onnx_runtimes_tables_of_blocks():
+    net, settings = Net(opset=21), {"block_size": 16, "domain": "com.microsoft"}
+    rows, scale = net.input((1, 3), array=np.array([[49, 0, -2]])), scales(net, 50, 3)
+    packed, zero = (net.rng.integers(0, 256, (50, n)).astype("u1") for n in (24, 2))
+    tables = [(net.rng.integers(-8, 8, (50, 48)).astype("int4"),), (packed,), (packed, zero)]
+    checked(net, *(net.GatherBlockQuantized(x, rows, scale, *z, **settings) for x, *z in tables))
 
 
 def test_weights_that_no_product_takes_become_floats_once():

@@ -85,11 +85,13 @@ def _built(graph: Graph, group: Group, target: Target, sizes: Collection[str]) -
     builder = KernelBuilder(target, sizes)
     tensors: dict[GraphNode, Tensor] = {}
     chains: Counter[GraphNode] = Counter()
+    # Scales and zero points differ from layer to layer. As literals, each would make a new task.
+    has_literals = not any(node.attributes.get("is_quantized") for node in group.nodes)
     for node in group.nodes:
         for source in node.inputs:
             if source in tensors:
                 continue
-            if source.value is not None and source.size == 1:
+            if source.value is not None and source.size == 1 and has_literals:
                 tensors[source] = full(source.shape, source.value.item(), source.dtype)
             else:
                 is_constant = source.value is not None

@@ -136,7 +136,7 @@ def _integer_sums(
         remaining = iter(rest)
         return function(builder, x, weights, *(each and next(remaining) for each in given))
 
-    return call.add(Kind.HEAVY, [operands[0], w, *filter(None, given)], compute)
+    return call.add(Kind.HEAVY, [operands[0], w, *filter(None, given)], compute, is_quantized=True)
 
 
 def integer_product(

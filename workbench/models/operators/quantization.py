@@ -9,30 +9,25 @@ import onnx
 from workbench.builder.kernels import KernelBuilder
 from workbench.builder.lengths import are_equal, shape_text
 from workbench.builder.reductions import reduced
-from workbench.builder.tensors import Position, Tensor, cast, maximum, minimum, where, widened
-from workbench.builder.views import axis_of, reshape
+from workbench.builder.tensors import Tensor, cast, maximum, minimum, where, widened
+from workbench.builder.views import axis_of
 from workbench.ir.dtypes import DType, f32, i8, i32, u8
-from workbench.ir.expr import Expr
 from workbench.models.graph import (
     NARROW,
     GraphNode,
     Kind,
     ModelError,
-    UnsupportedError,
-    constant,
 )
 from workbench.models.onnx_call import OnnxCall, OnnxTensor, Results, as_onnx, operator
 from workbench.models.operators.elementwise import onnx_dtype
 from workbench.models.operators.networks import channels_last, sliding_window
 from workbench.models.quantized import (
     Quantized,
-    block_product,
     dequantized,
     integer_convolution,
     integer_product,
     unless_zero,
 )
-from workbench.ops.block_weights import field
 from workbench.ops.quantized import rounded, rounded_to_float
 
 
@@ -200,41 +195,3 @@ def quantized_conv(call: OnnxCall) -> OnnxTensor:
     if bias := call.optional(8):
         sums = call.map(lambda x, b: x + cast(b, i32), sums, call.along(bias, 1, sums.rank))
     return _requantized(call, sums, call[1], call.along(call[4], 1, sums.rank))
-
-
-def _unpacked(call: OnnxCall, packed: GraphNode, bits: int, shape: tuple[int, int]) -> GraphNode:
-    """Zero points that share their bytes, as a byte each."""
-    rows, count = shape
-    fields = 8 // bits
-
-    def compute(_: KernelBuilder, x: Tensor) -> Tensor:
-        x = reshape(x, (rows, -(-count // fields)))
-
-        def at(position: Position) -> Expr:
-            row, n = position
-            return cast(field(x[row, n // fields], n % fields, bits), u8).at(())
-
-        return Tensor(shape, u8, at)
-
-    return call.add(Kind.SELECT, [packed], compute)
-
-
-@operator("com.microsoft.MatMulNBits")
-def matmul_of_blocks(call: OnnxCall) -> OnnxTensor:
-    depth, columns, block = (call.attribute(name) for name in ("K", "N", "block_size"))
-    bits, _ = call.choice("bits", 4, 8, 2), call.choice("weight_prepacked", 0)
-    a, shape = call.plain(call[0]), (columns, -(-depth // block))
-    if call.optional(4):
-        raise UnsupportedError("Weights that are reordered by g_idx are not supported.")
-    if call[1].dtype is not u8 or not are_equal(a.shape[-1:], [depth]):
-        raise ModelError(f"It multiplies rows of K={depth} elements by weights packed in u8.")
-    codes = call.reshaped(call.plain(call[1]), (*shape, block * bits // 8), True)
-    scale, zero = call.reshaped(call.plain(call[2]), shape, True), constant(np.uint8(1 << bits - 1))
-    if given := call.optional(3):
-        zero = call.plain(given)
-        zero = _unpacked(call, zero, bits, shape) if zero.dtype is u8 else zero
-        zero = call.reshaped(zero, shape, True)
-    result = block_product(
-        call, a, codes, scale, zero, bits, call.attribute("accuracy_level", 0) == 4
-    )
-    return call.map(lambda x, bias: x + bias, result, call[5]) if call.optional(5) else result
