@@ -129,7 +129,8 @@ def follow(chosen, target, is_verbose):
                 print(f"    {found[0].title}: {found[0].gain}")
         asking = time.perf_counter() - start
         builds = [wb.build(each, target) for each in (sch, wb.default_schedule(kernel, target))]
-        ours, default = (x.seconds for x in in_turns([warmed(y, ())[0] for y in builds], 0.2))
+        watches = [warmed(each, ())[0] for each in builds]
+        ours, default = (each.seconds for each in in_turns(watches, 0.2))
         ratios.append(default / ours)
         print(
             f"{name:<12} {taken:>5}  {sch.state.steps:>5}  {format_seconds(ours):>9}  "

@@ -51,7 +51,12 @@ def test_each_idea_is_worth_what_the_schedule_loses_without_it():
         (lambda: wb.default_schedule(wb.ops.softmax((64, 512)), TARGET), TARGET),
         (lambda: wb.default_schedule(kernel(SEIDEL), TARGET), TARGET),
         (lambda: wb.default_schedule(wb.ops.matmul(64, 64, 64), "emulator"), "emulator"),
-        (lambda: wb.sample_schedules(wb.ops.conv2d(1, 8, 12, 12, 16, 3, padding=1), TARGET, 1)[0], TARGET),
+        (
+            lambda: wb.sample_schedules(wb.ops.conv2d(1, 8, 12, 12, 16, 3, padding=1), TARGET, 1)[
+                0
+            ],
+            TARGET,
+        ),
     ],
 )
 def test_every_step_is_in_one_idea(make, target):

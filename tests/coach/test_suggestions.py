@@ -1,12 +1,16 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.coach.support import Estimator, cycles
 from tests.support import check, kernel
+from workbench.coach.runner import Runner, Score
+from workbench.coach.subject import subject_of
 from workbench.coach.suggestions import ideas, ranked, unblocking
+from workbench.measure.stopwatch import Measurement, Stopwatch
 
 TARGET = wb.Target(threads=4, arch="avx2")
 MATMUL = """
@@ -219,3 +223,32 @@ def test_a_step_with_no_remedy_gets_none():
     sch = wb.Schedule(kernel(SCAN))
     assert unblocking(sch, "split", {"loop": "nowhere", "factors": [2, None]}) is None
     assert unblocking(sch, "split", {"loop": "j", "factors": [3, 3]}) is None
+
+
+def test_a_function_read_for_a_call_is_coached_at_the_sizes_of_that_call():
+    @wb.kernel
+    def column_sums(table, factor):
+        return (table * factor).sum(axis=0)
+
+    class Watcher(Estimator):
+        def score(self, subject, kernel):
+            seen.add(subject.sized(kernel).params[0].shape)
+            return super().score(subject, kernel)
+
+    table = np.arange(70 * 90, dtype=np.float32).reshape(70, 90)
+    sch = wb.Schedule(column_sums.for_arguments(table, 0.5))
+    for sizes, shape in ((None, (70, 90)), ({"table_0": 33}, (33, 90))):
+        seen = set()
+        best = ranked(ideas(sch, TARGET, sizes, runner=Watcher()))[0]
+        assert seen == {shape}
+    best.apply(sch)
+    np.testing.assert_allclose(wb.build(sch)(table[:5], 2.0), 2 * table[:5].sum(axis=0))
+
+
+def test_a_disturbed_time_of_threads_is_taken_again(monkeypatch):
+    sch = wb.Schedule(kernel(TURN))
+    sch.parallel("i")
+    times = iter([Measurement((4e-3,), contention=0.5), Measurement((2e-3,))])
+    monkeypatch.setattr(Stopwatch, "measure", lambda *_: next(times))
+    subject = subject_of(sch, "cpu", None)
+    assert Runner.attempt(Estimator(), subject, subject.kernel, 4e-3) == Score(2e-3)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 from workbench.coach.subject import Sizes, Subject
 from workbench.errors import BoundsError, Error
 from workbench.ir.expr import Buffer
-from workbench.ir.program import Kernel
+from workbench.ir.program import Kernel, LoopKind
+from workbench.ir.tree import all_loops
 from workbench.measure.references import tamings
 from workbench.measure.stopwatch import Stopwatch, in_turns
 from workbench.measure.worker import POLL_SECONDS, Checkpoint, Worker
@@ -26,6 +27,8 @@ T = TypeVar("T")
 
 #: The seconds spent on timing a quick kernel, and on holding two against each other.
 BUDGET, DUEL_BUDGET = 0.03, 0.06
+#: How often threaded code is timed again, while other work disturbs it.
+RETRIES = 2
 #: A ratio nearer to 1 than this is measured again, in turns, unless a call is slow.
 CLOSE, SLOW_SECONDS = 1.3, 0.1
 #: A variant gets this many seconds to be built or emulated, and this many times its rival's to run.
@@ -172,7 +175,13 @@ def _score(kernel: Kernel, target: Target, sizes: Sizes, rival: float) -> Score:
 
         cost, counts = estimated(kernel, target, sizes)
         return Score(cost, counts=counts)
-    measured = warmed(_built(kernel, target), sizes)[0].measure(BUDGET, rival)
+    watch = warmed(_built(kernel, target), sizes)[0]
+    measured = watch.measure(BUDGET, rival)
+    # Threads that wake on one core take a while to part, and until then they gain nothing.
+    is_threaded = any(loop.kind is LoopKind.PARALLEL for loop in all_loops(kernel))
+    for _ in range(RETRIES if is_threaded else 0):
+        if measured.is_busy and measured.best < SLOW_SECONDS:
+            measured = min(watch.measure(DUEL_BUDGET), measured, key=lambda each: each.best)
     return Score(measured.best, measured.is_busy)
 
 

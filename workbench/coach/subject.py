@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from workbench.errors import ArgumentError
 from workbench.ir.program import Kernel, as_kernel
 from workbench.measure.worker import Checkpoint
-from workbench.runtime.arguments import at_sizes
+from workbench.runtime.arguments import at_sizes, with_example
 from workbench.schedule.history import State
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
@@ -29,6 +29,12 @@ class Subject(NamedTuple):
     def sized(self, kernel: Kernel) -> Kernel:
         """A kernel with its open sizes fixed. Its loops and blocks keep their ids."""
         return _sized(kernel, id(kernel), self.sizes) if self.sizes else kernel
+
+    def fixed(self) -> Subject:
+        """The subject of what `sized` gives, which has only scalars left to choose."""
+        kernel = self.sized(self.kernel)
+        names = {param.name for param in kernel.params if param.is_scalar}
+        return self._replace(kernel=kernel, sizes=tuple(x for x in self.sizes if x[0] in names))
 
 
 @lru_cache(maxsize=64)
@@ -55,7 +61,8 @@ def subject_of(program: object, target: Target | str, sizes: Mapping[str, Any] |
     sch = program if isinstance(program, Schedule) else Schedule(program)
     state = sch.state
     kernel = as_kernel(state.mod[state.working_on] if state.working_on else state.mod)
+    sizes = with_example(kernel, sizes)
     at_sizes(kernel, sizes)  # It names any size that is missing or unknown.
     if target.kind == "cuda" and not _is_launchable(kernel):
         target = Target("emulator", arch=target.arch)  # A device cannot run it yet.
-    return Subject(kernel, target, tuple((sizes or {}).items()), state)
+    return Subject(kernel, target, tuple(sizes.items()), state)

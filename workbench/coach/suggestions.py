@@ -28,6 +28,7 @@ from workbench.coach.wording import (
 )
 from workbench.errors import ArgumentError
 from workbench.ir.program import Kernel
+from workbench.ir.sizes import sizes_in
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.history import State
 from workbench.schedule.schedule import Schedule
@@ -36,6 +37,8 @@ from workbench.target import Target
 
 #: The most ideas that are listed, and the most drafts that are measured for them.
 MAX_IDEAS, MAX_MEASURED = 5, 9
+#: The most of those that are built with their sizes open.
+MAX_OPEN = 3
 #: A smaller gain is too near to noise to be worth a step. A busy machine has more noise.
 LEAST_GAIN, LEAST_GAIN_IF_BUSY = 1.05, 1.15
 #: Moves are tried on at most so many blocks, of those with this share of the estimated time.
@@ -158,6 +161,19 @@ class _Search:
                     found.append((cycles * (1 + rank / 2 + (name != hot[0]) / 2), draft))
         yield from _distinct(x for _, x in sorted(found, key=lambda pair: pair[0]))
 
+    def shortlist(self, start: Draft, count: int) -> Iterable[Draft]:
+        """The first drafts. Open sizes make builds slow, so there only those that gain if fixed."""
+        drafts = itertools.islice(self.drafts(start), count)
+        if not sizes_in(start.kernel):
+            return drafts
+        fixed, gains = self.subject.fixed(), []
+        base = self.runner.score(fixed, start.sized).cost
+        for draft in drafts:
+            score = self.runner.attempt(fixed, draft.sized, base)
+            if score and score.cost * LEAST_GAIN < base:
+                gains.append((score.cost, draft))
+        return [draft for _, draft in sorted(gains, key=lambda pair: pair[0])[:MAX_OPEN]]
+
     def measured(self, drafts: Iterable[Draft], rival: float) -> Iterator[_Trial]:
         """The drafts that a schedule which checks each step accepts, and that run."""
         for draft in drafts:
@@ -196,7 +212,7 @@ class _Search:
         path = [trial]
         while path[-1].score.cost > goal:
             draft, score = path[-1]
-            drafts = itertools.islice(self.drafts(Draft.of(self.subject, draft.kernel)), 3)
+            drafts = self.shortlist(Draft.of(self.subject, draft.kernel), 3)
             best = path[-1]
             for each in self.measured(drafts, score.cost):
                 best = min(best, each, key=lambda x: x.score.cost)
@@ -212,8 +228,7 @@ class _Search:
     def on_cpu(self) -> Iterator[Idea]:
         subject, best = self.subject, None
         base = self.runner.score(subject, subject.kernel)
-        drafts = itertools.islice(self.drafts(self.start), MAX_MEASURED)
-        for trial in self.measured(drafts, base.cost):
+        for trial in self.measured(self.shortlist(self.start, MAX_MEASURED), base.cost):
             if base.cost > trial.score.cost * LEAST_GAIN:
                 if _helps(idea := self.idea(trial, base)):
                     best = min(best or trial, trial, key=lambda each: each.score.cost)
@@ -224,7 +239,8 @@ class _Search:
         """The next steps to the default schedule, unless the best move leads about as far."""
         subject = self.subject
         known = _onward.get((subject.kernel, subject.target, subject.sizes))
-        route = known or route_from(subject)
+        # Moves were to lead far enough from here, but now none helps.
+        route = known if known and (known.legs or best) else route_from(subject)
         end = self.runner.attempt(subject, route.end, base.cost) if route.legs else None
         if end is None or end.cost * LEAST_GAIN > base.cost:
             return

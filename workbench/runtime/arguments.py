@@ -107,11 +107,19 @@ def aligned_empty(shape: Sequence[int], dtype: Any, alignment: int = 64) -> Arra
     return aligned
 
 
+def with_example(kernel: Kernel, sizes: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The given sizes and scalars, and for the rest, those of the call that it was read for."""
+    names = {*(x.name for x in sizes_in(kernel)), *(x.name for x in kernel.params if x.is_scalar)}
+    return {name: value for name, value in kernel.example if name in names} | dict(sizes or {})
+
+
 def at_sizes(kernel: Kernel, sizes: Mapping[str, Any] | None) -> Kernel:
     """The kernel with all of its sizes fixed. `sizes` may name its other scalars too."""
     wanted = [size.name for size in sizes_in(kernel)]
     others = {param.name for param in kernel.params if not param.shape}.difference(wanted)
-    given = {name: value for name, value in (sizes or {}).items() if name not in others}
+    given = {
+        name: value for name, value in with_example(kernel, sizes).items() if name not in others
+    }
     if missing := [name for name in wanted if name not in given]:
         example = dict.fromkeys(missing, 256)
         raise ArgumentError(f"{kernel.name} has open sizes. Give them, as in sizes={example}.")
@@ -138,12 +146,13 @@ def example_arrays(
 
     `sizes` has the open sizes, and the value of any scalar that is not to be made up.
     """
+    sizes = with_example(kernel, sizes)
     kernel, rng = at_sizes(kernel, sizes), np.random.default_rng(seed)
     limits = value_limits(kernel)
     arrays = []
     for param in kernel.params:
         array = aligned_empty(param.shape, param.dtype.numpy)
-        if not param.shape and sizes and param.name in sizes:
+        if not param.shape and param.name in sizes:
             array[...] = sizes[param.name]
         elif param.dtype.is_float:
             values = rng.random(param.shape, np.float32) * 0.9 + 0.1
