@@ -28,8 +28,10 @@ import functools
 import itertools
 
 import workbench as wb
+from workbench.coach.runner import Runner, Score
 from workbench.measure.stopwatch import Measurement, Stopwatch
 from workbench.tuner import custom, search
+from workbench.tuner.estimate import estimate
 from workbench.ui.course import exercise, timing
 
 def one_call(watch, budget, rival=None, operations=0):
@@ -46,6 +48,11 @@ def briefly(tune, *given, max_trials, **named):
     runner = (lambda kernel, target: 1 / len(kernel.script())) if next(searches) else None
     return tune(*given, max_trials=min(max_trials, 4), runner=runner, **named)
 
+def estimated(runner, subject, kernel, rival=None):
+    return Score(estimate(subject.sized(kernel), subject.target).cycles / 3e9)
+
+Runner.score = Runner.attempt = estimated
+Runner.ratio = lambda runner, subject, old, new: old[1].cost / new[1].cost
 Stopwatch.measure, exercise.race, timing._SETTLING_SECONDS = one_call, always_fast, 0
 search.FunctionRunner = lambda timer, _, stop: custom.FunctionRunner(timer, None, stop)
 wb.tune, wb.start_tuning = (functools.partial(briefly, x) for x in (wb.tune, wb.start_tuning))
