@@ -1,6 +1,7 @@
 """bf16 and the unsigned types in every back end, against numpy."""
 
 import re
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +16,10 @@ from tests.models.support import Net
 from tests.support import kernel, run_as_python
 from workbench import bf16, f16, f32, f64, i8, i64, u16, u32, u64
 from workbench.ir.dtypes import ALL, promote
+from workbench.runtime.arguments import example_arrays
+from workbench.runtime.build import build_kernel
 from workbench.runtime.judging import judge_of
+from workbench.space.catalog import schedule_by_default
 
 BFLOAT = ml_dtypes.bfloat16
 
@@ -171,6 +175,30 @@ def test_the_judge_allows_for_bf16_and_no_more():
 
     assert not judge.mismatch(times(1.0))
     assert "S[0] is" in judge.mismatch(times(1.3))
+
+
+def with_bf16_instructions(monkeypatch, make):
+    """What `make` gives on a CPU that has `vdpbf16ps`. That is compiled, and never run."""
+    like = wb.Target("cpu", arch="avx512").processor
+    other = replace(like, name="cooperlake", features=like.features | {"avx512bf16"})
+    with monkeypatch.context() as patch:
+        patch.setattr(wb.Target, "processor", other)
+        return make()
+
+
+def test_bf16_products_use_the_dot_instruction_where_there_is_one(monkeypatch):
+    plain = wb.ops.matmul(72, 64, 66, bf16, out_dtype=f32)
+
+    def scheduled():
+        sch, target = wb.Schedule(plain), wb.Target("cpu", 1, "avx512")
+        schedule_by_default(sch, target)
+        return sch, build_kernel(sch.mod.kernels[0], target, use_cache=False).source("asm")
+
+    sch, assembly = with_bf16_instructions(monkeypatch, scheduled)
+    assert "vdpbf16ps" in assembly
+    a, b, c = example_arrays(plain)
+    wb.build(sch)(a, b, c)  # With the intrinsic's code for this CPU.
+    np.testing.assert_allclose(c, f32(a) @ f32(b), atol=1e-5)
 
 
 def test_a_model_with_bf16_weights():
