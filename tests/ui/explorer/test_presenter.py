@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -401,3 +402,22 @@ def test_loops_and_blocks_know_their_lines_of_the_source_after_steps():
     assert found["C"] == "C[i, j] += A[i, k] * B[k, j]"
     assert found["k"] == "for k in range(64):"
     assert "B_local" not in found and not source["hidesLoops"]
+
+
+def test_a_numpy_function_stands_beside_its_loops_at_the_sizes_of_its_call():
+    def halved(y):
+        return y / 2
+
+    @wb.kernel
+    def shares(x):
+        total = x.sum(axis=0)
+        return halved(x) / total
+
+    view = Page(shares.for_arguments(np.ones((30, 20), np.float32))).view
+    source, places = view["source"], view["places"]
+    found = {places[key]["name"]: text(source["lines"][n]) for key, n in source["rows"].items()}
+    assert source["hidesLoops"] and source["rows"].keys() == places.keys()
+    assert found["total"] == "total = x.sum(axis=0)"
+    assert found["result"] == "return halved(x) / total"
+    assert {each["extent"] for each in places.values() if each["type"] == "loop"} == {30, 20}
+    assert not any("annotations" in text(line) for line in view["lines"])

@@ -228,7 +228,8 @@ class BranchParser(ArrayAssignments):
     def returned(self, steps: list[Step]) -> Any:
         outer = self.place
         found = super().returned(steps)
-        self.place = outer
+        if self.inlined:  # The kernel's own results are stored later, at their `return`.
+            self.place = outer
         return found
 
     def result(self, node: ast.Return) -> Any:

@@ -25,7 +25,7 @@ Json: TypeAlias = dict[str, Any]
 
 def _listing(kernel: Kernel, exact: bool) -> list[Line]:
     lines = listing(kernel, exact, alone={loop.id for loop in all_loops(kernel)})
-    return [line for line in lines if line.text not in ("@wb.kernel", "")]
+    return [line for line in lines if line.text and not line.text.startswith("@wb.kernel")]
 
 
 def _line(line: Line) -> Json:
