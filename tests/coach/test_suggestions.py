@@ -181,6 +181,19 @@ def test_on_the_emulator_ideas_speak_of_coalescing():
     assert idea.speedup == pytest.approx(before / wb.build(sch, "emulator").estimate())
 
 
+def test_on_the_emulator_open_loops_are_bound_one_by_one():
+    @wb.kernel
+    def doubled(x):
+        return x * 2
+
+    x = np.arange(3 * 5 * 70, dtype=np.float32).reshape(3, 5, 70)
+    sch = wb.Schedule(doubled.for_arguments(np.ones((8, 32, 256), np.float32)))
+    idea = suggested(sch, "emulator")[0]
+    assert "100% coalesced" in idea.reason
+    idea.apply(sch)
+    np.testing.assert_array_equal(wb.build(sch, "emulator")(x), 2 * x)
+
+
 def test_on_the_emulator_padding_ends_bank_conflicts():
     sch = wb.Schedule(kernel(TURN))
     i, j, y, x = sch.tile(["i", "j"], [32, 32])

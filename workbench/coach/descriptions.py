@@ -53,4 +53,4 @@ def described(start: Draft, draft: Draft, arrival: State) -> tuple[Words, int | 
     fault = _cured(start, block, draft) if block else ""
     reasons = [fault, *(each.reason for each in words), way_cleared(steps)]
     title, reason = capitalised(", and ".join(titles)), " ".join(filter(None, reasons))
-    return Words(title, reason, f"{fault} {words[0].hint}".strip()), block and block.id
+    return Words(title, reason, f"{fault} {words[0].hint}".strip()), block.id if block else None

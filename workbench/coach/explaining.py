@@ -50,8 +50,8 @@ class Part:
     def gain(self) -> str:
         if self.speedup is None:
             return "not measured, since without it the rest cannot be built, or takes too long"
-        text = labelled(f"worth {times(self.speedup)}", self.is_estimate, self.is_busy)
-        return text + " before what builds on it" * bool(self.without)
+        text = f"worth {times(self.speedup)}" + " before what builds on it" * bool(self.without)
+        return labelled(text, self.is_estimate, self.is_busy)
 
     def __repr__(self) -> str:
         reason = textwrap.fill(self.reason, 96, initial_indent="  ", subsequent_indent="  ")
@@ -252,5 +252,5 @@ def explain(
     """
     explainer = _explainer(program, target, sizes, runner)
     found = [*explainer.parts()]
-    plain = explainer.steps[0].before if found else None
-    return Explanation(found, plain and explainer.worth(explainer.final, plain))
+    whole = explainer.worth(explainer.final, explainer.steps[0].before) if found else None
+    return Explanation(found, whole)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 
 from workbench.analysis.dependences import carried_conflict
 from workbench.coach.drafts import Draft, Move, Option
@@ -27,13 +29,24 @@ def _independent(draft: Draft) -> list[Loop]:
     return [x for x in _band(draft) if x.extent > 1 and not carried_conflict(draft.sized, x)]
 
 
+def _as_one(draft: Draft, loops: list[Loop]) -> Loop:
+    """Fuse some loops. Open ones cannot be, so those around the last get grid axes of their own."""
+    if len(loops) > 1:
+        with suppress(ScheduleError):
+            depth = draft.depth_of(draft.take("fuse", loops=loops))
+            return draft.loops[depth]
+    for loop, axis in zip(loops[-2::-1], "yz", strict=False):
+        draft.take("bind", loop=loop, thread_axis=f"blockIdx.{axis}")
+    return loops[-1]
+
+
 def _spread(draft: Draft, along: Loop) -> None:
     chosen = [*(x for x in _independent(draft) if x.id != along.id), along]
     inside = [x for x in statements(draft.loops[:1]) if isinstance(x, Loop) and x.thread]
     draft.free([*inside, *chosen])
     draft.arrange([*chosen, *(x for x in _band(draft) if all(x.id != y.id for y in chosen))])
-    whole = draft.take("fuse", loops=chosen) if len(chosen) > 1 else along
-    threads = min(THREADS, draft.loops[0].extent)
+    whole = _as_one(draft, chosen)
+    threads = min(THREADS, whole.extent)
     blocks, thread = draft.take("split", loop=whole, factors=[None, threads])
     draft.take("bind", loop=blocks, thread_axis="blockIdx.x")
     draft.take("bind", loop=thread, thread_axis=ALONG)
@@ -45,8 +58,7 @@ def _reduce_together(draft: Draft) -> None:
     draft.split(last, min(THREADS, -(-draft.loops[last].extent // WARP) * WARP))
     draft.take("bind", loop=draft.loops[-1], thread_axis=ALONG)
     if rows:
-        whole = draft.take("fuse", loops=rows) if len(rows) > 1 else rows[0]
-        draft.take("bind", loop=whole, thread_axis="blockIdx.x")
+        draft.take("bind", loop=_as_one(draft, rows), thread_axis="blockIdx.x")
 
 
 def spread(draft: Draft) -> Iterator[Option]:
@@ -83,7 +95,7 @@ def pad(draft: Draft) -> Iterator[Option]:
         if block.buffer.scope.startswith("shared") and len(block.buffer.shape) > 1:
             for factor, offset in ((WARP, 1), (8, 4)):
                 arguments = {"buffer_index": 0, "axis": -2, "factor": factor, "offset": offset}
-                yield partial(Draft.take, name="storage_align", block=block.name, **arguments)
+                yield methodcaller("take", "storage_align", block=block.name, **arguments)
 
 
 def _keep_in_register(draft: Draft) -> None:

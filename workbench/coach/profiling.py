@@ -22,7 +22,7 @@ from workbench.ir.printer import listing
 from workbench.ir.program import Kernel, Loop, Statement, statements
 from workbench.ir.tree import all_loops
 from workbench.lower.pipeline import lower
-from workbench.measure.stopwatch import BUSY_NOTE, format_seconds
+from workbench.measure.stopwatch import BUSY_CONTENTION, BUSY_NOTE, Contention, format_seconds
 from workbench.runtime.roofs import Roofs, measure_roofs
 from workbench.schedule.handles import unique_name
 from workbench.target import Target
@@ -108,10 +108,16 @@ def busiest_run(found: Assembly, place: int) -> list[AssemblyLine]:
     return max(runs, key=lambda run: sum(x.share for x in run if x.place == place), default=[])
 
 
-@cache
+_known_roofs: dict[tuple[Target, int], Roofs] = {}
+
+
 def _roofs(target: Target, element_bytes: int) -> Roofs:
-    """The worker keeps them."""
-    return measure_roofs(target, element_bytes)
+    """The worker keeps them, unless other work has lowered them."""
+    if (found := _known_roofs.get((target, element_bytes))) is None:
+        contention, found = Contention(), measure_roofs(target, element_bytes)
+        if contention.share() <= BUSY_CONTENTION:
+            _known_roofs[target, element_bytes] = found
+    return found
 
 
 def profile_of(subject: Subject, samples: Samples, runner: Runner) -> Profile:
@@ -122,12 +128,13 @@ def profile_of(subject: Subject, samples: Samples, runner: Runner) -> Profile:
     if hot := max(sized.blocks, key=lambda block: places[block.id], default=None):
         element_bytes = 8 if hot.buffer.dtype.bytes == 8 else 4
 
+        @cache
         def roofs(threads: int) -> Roofs:
             return runner.call(partial(_roofs, Target("cpu", threads, target.arch), element_bytes))
 
         evidence = Evidence(places[hot.id] or total, busiest_run(found, hot.id), misses, roofs)
         diagnosis = diagnose(Nest(sized, hot, target), evidence)
-    rest = samples.count, samples.overhead, samples.measured.is_busy
+    rest = samples.ticks, samples.overhead, samples.measured.is_busy
     return Profile(kernel, total, places, found, diagnosis, misses, *rest)
 
 

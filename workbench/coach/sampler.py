@@ -96,7 +96,7 @@ done:
 class Samples(NamedTuple):
     #: With their shares. `place` counts statements, as `assembly.placed` takes them.
     lines: list[AssemblyLine]
-    count: int
+    ticks: int
     #: The time of a call with the timer off, and by how much of that the timer slowed it.
     measured: Measurement
     overhead: float

@@ -161,7 +161,7 @@ def _stays_whole(split: Step, final: Kernel) -> bool:
 def _copies(steps: Sequence[Step]) -> dict[int, Key]:
     """By position, the steps that make a copy or schedule one."""
     owners: dict[str, Key] = {}
-    keys = {}
+    keys: dict[int, Key] = {}
     for position, step in enumerate(steps):
         addresses = step.named.addresses
         own = addresses[0].blocks if addresses else ()

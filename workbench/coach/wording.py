@@ -12,6 +12,7 @@ from workbench.coach.themes import COPIES, ENABLERS, Group, Step, Theme, registe
 from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.tree import find_site, named
 from workbench.measure.stopwatch import BUSY_NOTE
+from workbench.schedule.handles import unique_name
 from workbench.schedule.primitive import PRIMITIVES
 from workbench.target import Target
 
@@ -57,7 +58,7 @@ class _Scene(NamedTuple):
         return [step for step in self.steps if step.name in names]
 
     def given(self, *names: str) -> list[str]:
-        return [each.name for step in self.taking(*names) for each in step.places]
+        return [unique_name(x.before, each) for x in self.taking(*names) for each in x.places]
 
     def loops(self, *names: str) -> list[Loop]:
         """The loops that some steps were given, as they have ended up."""

@@ -170,6 +170,8 @@ def _title(steps: Sequence[_Reading]) -> str:
             return f"Pack {names}"
         case _Theme.COPY:
             scopes = dict.fromkeys(str(step.topic.scope).partition(".")[0] for step in steps)
+            if [*scopes] == ["global"]:
+                return f"Copy {names}"
             return f"Keep {names} in {' and '.join(scopes)} memory"
         case _Theme.THREADS:
             return (

@@ -60,6 +60,7 @@ def test_hints_give_no_steps_away(watched):
     page.ask("suggest", is_wanted=True)
     ideas = finding(page, "ideas")["items"]
     assert ideas and all(list(idea) == ["hint"] for idea in ideas)
+    assert len({idea["hint"] for idea in ideas}) == len(ideas)
 
 
 def test_a_coach_that_is_off_does_nothing():

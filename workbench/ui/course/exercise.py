@@ -106,7 +106,8 @@ class Exercise:
                     f"requires takes the likes of require.parallel('i'), not {requires!r}."
                 )
             each.check_names(self.kernel)
-        self.sizes = [*sizes] if isinstance(sizes, list | tuple) and sizes else [sizes or {}]
+        given: Any = sizes if isinstance(sizes, list | tuple) and sizes else [sizes or {}]
+        self.sizes: list[Sizes] = [*given]
         for values in self.sizes:
             if not isinstance(values, Mapping):
                 raise ArgumentError(f'sizes takes the likes of {{"M": 64}}, not {values!r}.')

@@ -59,7 +59,7 @@ def read_notebook(path: Path) -> Notebook:
 
 def without_solutions(notebook: Notebook) -> Notebook:
     """Outputs and the state of widgets go too, since they can show a solution that was run."""
-    blank = {"outputs": [], "execution_count": None}
+    blank: dict[str, Any] = {"outputs": [], "execution_count": None}
     cells = [
         cell | blank if cell.get("cell_type") == "code" else cell
         for cell in notebook["cells"]

@@ -158,7 +158,7 @@ class Coaching:
         if self.level == "off":
             return None
         found = unblocking(case.schedule(), step, arguments, self._bench.target, dict(case.sizes))
-        return found and self._idea(found)
+        return self._idea(found) if found else None
 
     def after(self, case: Case, key: str) -> State:
         """The state after the steps of an idea."""
@@ -176,6 +176,7 @@ class Coaching:
         profiled = self._bench.results.get(case.key("profile"))
         tried, explained = case.key("ideas"), case.key("explanation")
         items = [self._idea(each) for each in ranked(self._found.get(tried, []))]
+        items = [each for n, each in enumerate(items) if each not in items[:n]]  # Hints may agree.
         is_working = self._suggesting == tried and tried not in self._bench.results
         return {
             "isWaiting": bool(running_searches()),

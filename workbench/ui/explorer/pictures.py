@@ -100,7 +100,9 @@ def order_picture(
         iterations, loops if step == "reorder" else (), loops if step in _MAKES_CONCURRENT else ()
     )
     # In the picture of a refusal, red is kept for the broken dependences.
-    cache = None if refused else target and (toy_cache(small) if small else caches_of(target)[0])
+    cache = None
+    if target and not refused:
+        cache = toy_cache(small) if small else caches_of(target)[0]
     missed = _misses(kernel, iterations, when, cache)
     buffers = _buffers(kernel, iterations, is_whole)
     buffer_number = {each["name"]: n for n, each in enumerate(buffers)}
@@ -110,7 +112,7 @@ def order_picture(
         "hasDataLoops": has_data_loops(real),
         "isWhole": is_whole,
         "isRefused": refused is not None,
-        "cache": cache and f"Simulated. {cache}.",
+        "cache": cache and f"{cache}.",
         "buffers": buffers,
         "blocks": [
             {

@@ -236,7 +236,8 @@ class OrderPicture {
         pen.fill();
       }
     }
-    return [...tallies.values()].map(({ misses, touches }, n) => `${this.data.buffers[n].name} ${misses} of ${touches}`).join(", ");
+    const counts = [...tallies.values()].map(({ misses, touches }, n) => touches && `${this.data.buffers[n].name} ${misses} of ${touches}`);
+    return counts.filter(Boolean).join(", ") || "none yet";
   }
 
   drawSpace(past, colours) {
@@ -296,6 +297,6 @@ class OrderPicture {
       html("div", {}, html("code", {}, `${name}: ${values.join(" ")}`)),
       html("div", {}, html("span.swatch.read"), "read ", html("span.swatch.written"), "written ",
         html(`span.${isRefused ? "bad" : "muted"}`, {}, story)),
-      cache && html("div", { title: cache }, html("span.swatch.missed"), `misses: ${misses}`, html("span.muted", {}, cache)));
+      cache && html("div", { title: cache }, html("span.swatch.missed"), `simulated misses: ${misses}`, html("span.muted", {}, cache)));
   }
 }
