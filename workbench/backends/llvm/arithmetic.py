@@ -132,7 +132,7 @@ def _on_floats(code: Builder, op: str, args: list[LlvmValue]) -> LlvmValue:
         return code.intrinsic(_INSTRUCTIONS[op], first)
     if op in MATH:
         return elementary.function(code, op, args)
-    rest = elementary.from_library(code, "fmod", args)
+    rest = elementary.function(code, "fmod", args)
     differs = code.binary(
         "xor", code.with_constant("fcmp olt", rest, 0), code.with_constant("fcmp olt", second, 0)
     )
