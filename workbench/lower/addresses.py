@@ -7,6 +7,7 @@ strides back.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
@@ -15,6 +16,8 @@ from workbench.ir.index import MAX_SIZE, Index, Size
 from workbench.lower.nodes import For, If, Instruction, Prefetch
 
 PITCH = 1 << 96
+#: The distances of so many rows can stay in registers.
+_GROUP = 8
 #: The run-time strides of each buffer that has some.
 Pitches = Mapping[Buffer, Sequence[Index]]
 
@@ -41,6 +44,12 @@ def stand_in(number: int) -> int:
 def near_part(number: int) -> int:
     """What a constant holds besides run-time strides."""
     return (number + PITCH // 2) % PITCH - PITCH // 2
+
+
+def row_steps(rows: int) -> tuple[int, int]:
+    """A constant of run-time strides as whole groups of rows, and the few that are left."""
+    left = int(math.fmod(near_part(rows // PITCH), _GROUP)) * PITCH
+    return rows - left, left
 
 
 def true_address(address: Index, pitches: Sequence[Index]) -> Index:

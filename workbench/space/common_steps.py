@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from workbench.ir.node import per_node
 from workbench.ir.program import Block, Kernel, Statement
-from workbench.ir.tree import site_of
+from workbench.ir.sizes import specialized
+from workbench.ir.tree import annotated, site_of
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
+
+_TYPICAL = "typical_sizes"
+
+
+def at_typical_sizes(kernel: Kernel, sizes: Mapping[str, int]) -> Kernel:
+    """A kernel with its sizes fixed, marked for the rules as one that stands for all sizes."""
+    # At a size of 0 there would be no loops to go by.
+    twin = specialized(kernel, {name: n or 1 for name, n in sizes.items()})
+    return replace(twin, annotations=annotated(twin.annotations, _TYPICAL, 1))
+
+
+def is_typical(kernel: Kernel) -> bool:
+    return (_TYPICAL, 1) in kernel.annotations
 
 
 def working_kernel(sch: Schedule) -> Kernel:

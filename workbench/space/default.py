@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from workbench.ir.sizes import sizes_in, specialized
+from workbench.ir.sizes import sizes_in
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import RejectedError, postprocess, schedule_by_default
-from workbench.space.common_steps import working_kernel
+from workbench.space.common_steps import at_typical_sizes, working_kernel
 from workbench.space.opening import follow, sizes_for_each
 from workbench.space.sketch import Rule
 from workbench.target import Target, as_target
@@ -54,6 +54,5 @@ def _schedule_open(
             except RejectedError as error:
                 raise ScheduleError(error.reason) from None
 
-    # At a size of 0 there would be no loops to go by.
-    twin = specialized(working_kernel(sch), {name: n or 1 for name, n in typical.items()})
+    twin = at_typical_sizes(working_kernel(sch), typical)
     schedule_by_default(Schedule(twin, verify_steps=False), target, rules, accept)

@@ -289,12 +289,22 @@ class _Body:
         code.jump(label)
         code.start(proceed)
 
+    def counter(self, loop: For, variable: LlvmValue) -> LlvmValue:
+        """A loop's variable, which LLVM does not know for one if strides are left to a call.
+
+        Its search for cheaper addresses would take nine tenths of the build, and do no better
+        than `ValueEmitter.steps_to`. The hint that hides it makes no code.
+        """
+        if not self.values.pitches or any(isinstance(x, For) for x in instructions(loop.body)):
+            return variable
+        return self.code.intrinsic("expect", variable, constant(0, i64))
+
     def loop(self, loop: For, start: LlvmValue, stop: LlvmValue) -> None:
         code, countdown, work = self.code, self.countdown, self.module.work
         ended = code.fresh("ended") if loop.gates else ""
 
         def iteration(variable: LlvmValue, uncounted: LlvmValue | None = None) -> LlvmValue:
-            self.values.variables[loop.var] = variable.name
+            self.values.variables[loop.var] = self.counter(loop, variable).name
             if loop.gates:
                 self.leave_unless(loop.gates, ended, lambda: count(uncounted, variable))
             self.nested(loop.body, [loop.stop - 1 - Index.of(loop.var)])

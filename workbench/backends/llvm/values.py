@@ -19,7 +19,7 @@ from workbench.ir.dtypes import DType, boolean, f32, f64, i32, i64, u8
 from workbench.ir.expr import TRUE, Buffer, Call, Const, Expr, Holds, IndexValue, Load, walk
 from workbench.ir.guards import Guards, proves
 from workbench.ir.index import ZERO, Atom, Div, Index, Opaque, Size, Var
-from workbench.lower.addresses import near_part, true_address
+from workbench.lower.addresses import near_part, row_steps, true_address
 from workbench.lower.nodes import Store
 from workbench.target import Processor
 
@@ -247,20 +247,38 @@ class ValueEmitter:
         code.start(proceed)
         return index
 
+    def steps_to(self, index: Index) -> list[Index]:
+        """An address as a sum. With run-time strides, each part is one that others can share.
+
+        Those are what the innermost loop never changes, what it does, and some rows further on.
+        """
+        parts = [index]
+        if self.pitches and self.variables and index.is_affine:
+            innermost, rows = next(reversed(self.variables)), Index.of(index.constant)
+            moving, steady = (index - rows).partition(lambda atom: innermost in atom.variables)
+            parts = [steady, moving, *map(Index.of, row_steps(index.constant))]
+        return [each for each in parts if each != ZERO]
+
+    def offset(self, step: Index, pitches: tuple[Index, ...]) -> LlvmValue:
+        if not pitches or not step.is_affine:
+            return self.index(true_address(step, pitches))
+        if (key := (step, pitches)) not in self.known:
+            self.known[key] = self.index(true_address(step, pitches))
+        return self.known[key]  # type: ignore[no-any-return]
+
     def address(self, buffer: Buffer, index: Index) -> str:
         """The pointer to an element whose index no lane changes."""
         element = scalar_type(stored_type(buffer.dtype))
         near = near_part(index.constant)
-        base = index - near
-        key = buffer, base
-        pointer: str | None = self.pointers[buffer] if base == ZERO else self.known.get(key)
-        if pointer is None:
-            offset = self.code.lane(self.index(true_address(base, self.pitches.get(buffer, ()))), 0)
-            pointer = self.code.let(
-                f"getelementptr {element}, ptr {self.pointers[buffer]}, {offset}"
-            )
-            if index.is_affine:
-                self.known[key] = pointer
+        pointer, reached = self.pointers[buffer], ZERO
+        for step in self.steps_to(index - near):
+            reached += step
+            if (known := self.known.get((buffer, reached))) is None:
+                offset = self.code.lane(self.offset(step, self.pitches.get(buffer, ())), 0)
+                known = self.code.let(f"getelementptr {element}, ptr {pointer}, {offset}")
+                if index.is_affine:
+                    self.known[buffer, reached] = known
+            pointer = known
         return (
             self.code.let(f"getelementptr {element}, ptr {pointer}, i64 {near}")
             if near

@@ -33,6 +33,7 @@ class Lanewise(BlockSketch):
         # Elementwise blocks before and after stay where they are.
         self.blocks += tuple(block.name for block in beside)
         rows = nest.spatial[-1].extent if nest.spatial else 1
+        rows = min(rows, 4) if nest.is_typical else rows
         self.knobs = {
             "vectors": tuple(n for n in (1, 2, 3, 4, 6, 8) if n * nest.lanes <= axis.extent),
             "tile_rows": tuple(n for n in (1, 2, 4, 8) if n <= rows),

@@ -14,7 +14,7 @@ from workbench.ir.index import Index, Var, flatten
 from workbench.ir.operators import MATH
 from workbench.ir.program import Block, IteratorKind, Kernel, Loop, LoopKind
 from workbench.ir.tree import site_of
-from workbench.space.common_steps import blocks_by_name
+from workbench.space.common_steps import blocks_by_name, is_typical
 from workbench.target import Target
 
 #: Rough cycles for one vector operation, where that is more than half a cycle.
@@ -49,6 +49,8 @@ class Nest:
     cycles: float
     #: Whether no loop of another block, or of a shared tile, is around it.
     is_outermost: bool
+    #: Whether its lengths are only typical, so that a tile is compiled for each way to cut it short.
+    is_typical: bool
 
     @property
     def spatial(self) -> tuple[Var, ...]:
@@ -132,6 +134,7 @@ def nest_of(kernel: Kernel, name: str, target: Target) -> Nest:
         lanes,
         arithmetic(block),
         len(loops) == len(around),
+        is_typical(kernel),
     )
 
 

@@ -70,7 +70,9 @@ class RegisterTiles(BlockSketch):
         most = math.ceil(columns.extent / nest.lanes)
         steps = nest.reductions[-1].extent // roles.group
         # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
-        unrolls = () if roles.window else (2, 4) if nest.output.buffer.dtype.is_float else (2,)
+        unrolls = (2, 4) if nest.output.buffer.dtype.is_float else (2,)
+        unrolls = () if roles.window or nest.is_typical else unrolls
+        tallest = min(rows, 8) if nest.is_typical else rows
         packs = (
             ("no",) if roles.panel_axis is None or roles.is_grouped else ("no", "block", "whole")
         )
@@ -81,7 +83,7 @@ class RegisterTiles(BlockSketch):
         copies = ("no", "block", "tile", "whole") if is_copyable else ("no",)
         widths = (1, 2, 3, 4, 5, 6, 8, *((12, 16) if roles.is_streamed else ()))
         self.knobs = {
-            "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= rows),
+            "tile_rows": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14) if n <= tallest),
             "vectors": tuple(n for n in widths if n <= most),
             "rows": _up_to(rows, 16),
             "columns": _up_to(columns.extent, nest.lanes * 2),
