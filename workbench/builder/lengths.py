@@ -233,4 +233,9 @@ def selection(part: slice, length: Length, facts: Guards = ()) -> tuple[Index, i
         return Index.of(extreme(op, place, limit, facts))
 
     start, stop = bound(part.start, *limits[0]), bound(part.stop, *limits[1])
-    return start, step, extreme("max", -((start - stop) // step), 0, facts)
+    return start, step, extreme("max", steps_between(start, stop, step), 0, facts)
+
+
+def steps_between(start: Index, stop: Index, step: int) -> Index:
+    """The length of a range, or 0 or less if it is empty. `n // 2` comes out as just that."""
+    return ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)

@@ -7,6 +7,8 @@ serves every call that meets its requirements, and any other call has the functi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from workbench.builder.lengths import Length
 from workbench.ir.expr import (
     TRUE,
@@ -31,6 +33,10 @@ from workbench.ir.sizes import expression_with_sizes, size_atoms, with_sizes
 def is_of_sizes(value: Expr) -> bool:
     """Whether the sizes alone decide a value."""
     return not value.variables and not loads(value)
+
+
+def _on_sizes(guards: Sequence[Index]) -> Guards:
+    return project(guards, lambda atom: is_of_sizes(index_value(Index.of(atom))))
 
 
 class Assumptions:
@@ -67,12 +73,13 @@ class Assumptions:
             return True
         if loads(index_value(guard)):
             return False
-        failing = project([*facts, -guard - 1], lambda x: is_of_sizes(index_value(Index.of(x))))
+        failing = _on_sizes([*facts, -guard - 1])
         if failing == NEVER or any(proves(self.guards, -each - 1) for each in failing):
             return True
         absent = [x for x in failing if abs(x.constant) < LONG and (self.here(x) or 0) < 0]
+        # That some loop is empty would answer every question, and serve no other call.
+        absent = [each for each in absent if not proves(_on_sizes(facts), each)]
         if absent:
-            # The others tend to say only that some loop is empty.
             self.assume(-max(absent, key=lambda each: len(each.terms)) - 1)
         return bool(absent)
 

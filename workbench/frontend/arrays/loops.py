@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from workbench.builder.lengths import extreme, unclamped
+from workbench.builder.lengths import extreme, steps_between, unclamped
+from workbench.errors import ArgumentError, BoundsError
 from workbench.frontend.arrays.assignments import MAX_ITEMS
 from workbench.frontend.arrays.branches import BranchParser, refuse_sharing
 from workbench.frontend.arrays.liveness import assigned
@@ -52,6 +53,8 @@ class Needs:
     outliving: set[str] = field(default_factory=set)
     #: Whether its first iteration is written out before it, because that one is unlike the rest.
     is_peeled: bool = False
+    #: Whether it is left out: the call never runs it, and numpy would refuse its body.
+    is_skipped: bool = False
 
 
 @dataclass
@@ -89,7 +92,7 @@ class ArrayLoops(BranchParser):
             return self.walk_over(node, self.anything(node))
         if name in ("range", "prange"):
             *bounds, step = self.range_of(node)
-            count = -((bounds[0] - bounds[1]) // step.constant)
+            count = steps_between(bounds[0], bounds[1], step.constant)
             return Walk(count, lambda turn: number_of(bounds[0] + turn * step.constant))
         walks = [self.walk_of(x) for x in node.args[: None if name == "zip" else 1]]
         options = [*node.args[len(walks) :], *(each.value for each in node.keywords)]
@@ -145,11 +148,10 @@ class ArrayLoops(BranchParser):
             and not (needs.swaps or needs.is_peeled)
         ):
             start, stop, step = self.range_of(over)
-            is_sure = partial(self.always, (stop - start) * (1 if step.constant > 0 else -1) - 1)
             made = self.carried(
                 _Carrying(node, needs, can_peel),
                 lambda: self.nest(node, [[start, stop, step]], False, LoopKind.SERIAL, "", ()),
-                is_sure,
+                steps_between(start, stop, step.constant),
             )
             self.claimed_parallel += [each.id for each in made if name == "prange"]
             return made
@@ -163,9 +165,7 @@ class ArrayLoops(BranchParser):
             walk = walk._replace(count=walk.count - 1, item=lambda turn: item(turn + 1))
         carrying = _Carrying(node, needs, can_peel and not needs.is_peeled, walk=walk)
         self.frames.append({"items": walk.arrays})
-        made = self.carried(
-            carrying, partial(self.walked, carrying), partial(self.always, walk.count - 1)
-        )
+        made = self.carried(carrying, partial(self.walked, carrying), walk.count)
         self.frames.pop()
         return made
 
@@ -205,15 +205,15 @@ class ArrayLoops(BranchParser):
     def repetition(self, node: ast.While) -> list[Statement]:
         carrying = _Carrying(node, self.needs_of(node), False)
         is_endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
-        return self.carried(carrying, partial(super().repetition, node), lambda: is_endless)
+        return self.carried(carrying, partial(super().repetition, node), Index.of(1) if is_endless else None)
 
     def carried(
-        self,
-        loop: _Carrying,
-        read: Callable[[], list[Statement]],
-        surely_runs: Callable[[], bool] = lambda: False,
+        self, loop: _Carrying, read: Callable[[], list[Statement]], turns: Index | None = None
     ) -> list[Statement]:
+        """Have `read` read a loop. It runs unless `turns` is 0 or less, where that is known."""
         node, needs = loop.node, loop.needs
+        if needs.is_skipped and turns is not None and self.always(-turns):
+            return []
         own = assigned([node.target] if isinstance(node, ast.For) else [])
         changed, live = assigned(node.body) | own, self.live.between[node]
         cells: dict[str, Any] = {}
@@ -221,7 +221,7 @@ class ArrayLoops(BranchParser):
             self.names.pop(name, None)
         for name in sorted(changed & live):
             value, target = self.names.get(name), self.target_for(node, name)
-            if name in needs.outliving and value is None and surely_runs():
+            if name in needs.outliving and value is None and turns is not None and self.always(turns - 1):
                 value = scalars.number(False)
             if isinstance(value, Scalar):
                 self.names[name] = self.new_local(target, name, value)
@@ -235,7 +235,13 @@ class ArrayLoops(BranchParser):
         self.prepare_swaps(loop)
         outer, self.cells, loop.depth = self.cells, cells, len(self.loops)
         self.carrying.append(loop)
-        made = read()
+        try:
+            made = read()
+        except (ArgumentError, BoundsError):
+            here = None if turns is None else self.assumed.here(turns)
+            if here is not None and here <= 0 and not needs.is_skipped:
+                needs.is_skipped, self.is_settled = True, False
+            raise
         self.carrying.pop()
         self.cells = outer
         self.names |= {name: loop.entry[name] for name in cells if name in loop.entry}
@@ -375,7 +381,7 @@ class ArrayLoops(BranchParser):
                 f"{name} gets another shape or type in this loop; give it its last one before the "
                 "loop, as with np.zeros"
             )
-        if name not in needs.cells:
+        if name not in self.cells:
             sources = {x: y for x in ends for y in ends if ends[x] is loop.entry[y] and x != y}
             is_swap = name in sources and {*sources} == {*sources.values()} and not needs.swaps
             if is_swap and turns == 1 and len(sources) <= 4 and self.can_swap(loop):

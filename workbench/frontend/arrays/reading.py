@@ -33,10 +33,11 @@ from workbench.frontend.statements import folded
 from workbench.frontend.variables import stored_names
 from workbench.ir import scalars
 from workbench.ir.dtypes import DType, boolean, f64, find_dtype, i64
-from workbench.ir.expr import Buffer, Load, all_of, holds
+from workbench.ir.expr import Buffer, Load, all_of, holds, split_condition
+from workbench.analysis.bounds import overruns
 from workbench.ir.guards import essential, tidy
 from workbench.ir.index import MAX_SIZE, Index, Size
-from workbench.ir.program import Kernel, Loop, Statement
+from workbench.ir.program import Block, Kernel, Loop, Statement
 from workbench.ir.scalars import Scalar, TypingError
 from workbench.ir.sizes import size_atoms, sizes_in
 from workbench.ir.tree import FreshNames, annotated, find_site, map_blocks
@@ -360,7 +361,7 @@ class FunctionReader(ArrayLoops):
         if sizes_in(kernel):
             asked = fitted(with_requirements(kernel))
             more = [x for x in asked.requires if x in kernel.requires or not self.assumed.shows(x)]
-            kernel = replace(asked, requires=tuple(more))
+            kernel = _with_all_known(replace(asked, requires=tuple(more)))
         if self.unfilled and (found := harmful_read(kernel)):
             # numpy lets such elements be read. With zeros in them, steps have nothing to guess.
             if key := self.unfilled.get(found[0].access.buffer.name):
@@ -375,6 +376,17 @@ class FunctionReader(ArrayLoops):
                 reason = f"this prange runs in order, as in Python, since {conflict}"
                 self.warnings.append(self.error(self.origins[site.node.id], reason))
         return kernel
+
+
+def _with_all_known(kernel: Kernel) -> Kernel:
+    """A kernel whose blocks hold its requirements, if only those keep them inside their arrays."""
+    known = [guard for each in kernel.requires for guard in split_condition(each)[0]]
+
+    def told(block: Block) -> Block:
+        is_open = any(each.example is not None for each in overruns(block))
+        return replace(block, domain=tidy([*block.domain, *known])) if is_open else block
+
+    return replace(kernel, body=map_blocks(kernel.body, told))
 
 
 def leaves_of(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.builder import tensors
-from workbench.builder.lengths import Shape, extreme
+from workbench.builder.lengths import Shape, extreme, steps_between
 from workbench.builder.tensors import Tensor
 from workbench.frontend.arrays.indexing import IndexParser
 from workbench.frontend.arrays.library.arranging import band, diagonal
@@ -116,7 +116,7 @@ def _arange(
         by, begin = at.whole(stride, "the step of arange"), at.position(first)
         if not by:
             raise TypingError("the step of arange cannot be 0")
-        count = at.affine(-((begin - at.position(last)) // by), "this length")
+        count = at.affine(steps_between(begin, at.position(last), by), "this length")
         length = at.length(number_of(count if at.always(count) else extreme("max", count, 0)))
         values = Tensor((length,), i64, lambda position: index_value(begin + position[0] * by))
         return Array(tensors.cast(values, at.dtype_of(dtype, i64)))
