@@ -180,7 +180,7 @@ def _expanded(guard: Index) -> Iterator[Index]:
         if parts := choices(atom, "min" if factor > 0 else "max"):
             yield from (each for part in parts for each in _expanded(rest + part * factor))
             return
-        if isinstance(atom, Div) and factor == 1:
+        if isinstance(atom, Div) and factor == 1 and atom.variables:
             yield from _expanded(rest * atom.divisor + atom.inner)
             return
     yield guard

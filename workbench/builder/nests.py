@@ -31,6 +31,12 @@ from workbench.ir.tree import FreshNames, nest
 
 MAX_ELEMENTS = 1 << 56
 MAX_RANK = 32
+#: Which positions of a tensor a nest covers.
+Part = Callable[[Position], Expr]
+
+
+def _whole(_: Position) -> Expr:
+    return TRUE
 
 
 def size_problem(name: str, shape: Shape) -> str | None:
@@ -199,13 +205,16 @@ class NestBuilder:
             shape, dtype, lambda p: Load(own, (*prefix, *(p[n] for n in kept))), own, walk
         )
 
-    def fill(self, into: Tensor, x: Tensor, names: Sequence[str] | None = None) -> None:
+    def fill(
+        self, into: Tensor, x: Tensor, names: Sequence[str] | None = None, where: Part = _whole
+    ) -> None:
         """One nest that writes `x`, element by element, to a view `into` of the same shape."""
         if x.size:
             walk = x.walk or Walk(names or self.axis_names(x.shape), x.shape)
             lengths = dict(zip(walk.names, walk.extents, strict=True))
             loops, steps, inside = self._open(self.loops, self.conditions, lengths)
             position = walk.element(steps)
+            inside = inside.also(where(position))
             if blocks := self._store(loops, inside, into[*position], x[*position]):
                 self.body += nest(loops, blocks)
 
@@ -231,6 +240,7 @@ class NestBuilder:
         outer: Mapping[str, Length],
         inner: Mapping[str, Length],
         term: Callable[[Position, Position], Tensor],
+        where: Part = _whole,
     ) -> Tensor:
         """A temporary over the loops `outer` that combines `term` over the loops `inner`.
 
@@ -238,7 +248,7 @@ class NestBuilder:
         """
         result = self.temporary(name, list(outer.values()), dtype, list(outer))
         loops, position, inside = self._open(self.loops, self.conditions, outer)
-        total = result[*position]
+        total, inside = result[*position], inside.also(where(position))
         if result.size and (body := self._store(loops, inside, total, identity(combiner, dtype))):
             if all(inner.values()):
                 more, rest, inside = self._open([*self.loops, *loops], inside, inner, at_least=1)

@@ -48,7 +48,8 @@ def read_function(
         parser = dialect(definition, sizes, findings)
         try:
             kernel = parser.kernel(node)
-            parser.sort_arguments(kernel)
+            if parser.is_settled:  # Until then, it may lack some loops.
+                parser.sort_arguments(kernel)
             if parser.is_settled:
                 return parser.verified(kernel), parser.warnings
         except Error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.ir.node import per_node
 from workbench.ir.program import Block, Kernel, Statement
-from workbench.ir.sizes import specialized
+from workbench.ir.sizes import sizes_in, specialized
 from workbench.ir.tree import annotated, site_of
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
@@ -21,7 +21,8 @@ _TYPICAL = "typical_sizes"
 def at_typical_sizes(kernel: Kernel, sizes: Mapping[str, int]) -> Kernel:
     """A kernel with its sizes fixed, marked for the rules as one that stands for all sizes."""
     # At a size of 0 there would be no loops to go by.
-    twin = specialized(kernel, {name: n or 1 for name, n in sizes.items()})
+    free = replace(kernel, requires=())
+    twin = specialized(free, {size.name: sizes[size.name] or 1 for size in sizes_in(free)})
     return replace(twin, annotations=annotated(twin.annotations, _TYPICAL, 1))
 
 

@@ -202,8 +202,9 @@ class Writer:
     def naming(self):
         name, chance = self.fresh(), self.rng.random()
         if chance < 0.2:
-            name = self.pick([name, *self.numbers])
-            text = f"{name} = {self.number(2)}"
+            # A number that had another type on each path would get the wider.
+            name = self.pick([name, *self.numbers[1:]])
+            text = f"{name} = np.float64({self.number(2)})"
             self.numbers.append(name)
             return text
         name = self.pick(sorted(self.arrays)) if chance < 0.45 else name

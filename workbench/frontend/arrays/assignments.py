@@ -114,6 +114,7 @@ class ArrayAssignments(ArrayExpressions):
         name = target.id
         old, cell = self.names.get(name), self.cells.get(name)
         if isinstance(value, Scalar):
+            self.unclaimed = None
             if self.in_formula:
                 return super().assign(target, value)
             is_small = scalars.size(value.expr) <= scalars.REPEATABLE_SIZE

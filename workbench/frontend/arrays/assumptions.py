@@ -12,10 +12,8 @@ from collections.abc import Sequence
 from workbench.builder.lengths import Length
 from workbench.ir.expr import (
     TRUE,
-    Call,
     Const,
     Expr,
-    Holds,
     all_of,
     call,
     holds,
@@ -74,7 +72,9 @@ class Assumptions:
         if loads(index_value(guard)):
             return False
         failing = _on_sizes([*facts, -guard - 1])
-        if failing == NEVER or any(proves(self.guards, -each - 1) for each in failing):
+        # With no atom kept, it is also seen how a quotient hangs on what was divided.
+        is_never = project([*failing, *self.guards], lambda _: False) == NEVER
+        if is_never or any(proves(self.guards, -each - 1) for each in failing):
             return True
         absent = [x for x in failing if abs(x.constant) < LONG and (self.here(x) or 0) < 0]
         # That some loop is empty would answer every question, and serve no other call.
@@ -82,12 +82,6 @@ class Assumptions:
         if absent:
             self.assume(-max(absent, key=lambda each: len(each.terms)) - 1)
         return bool(absent)
-
-    def shows(self, condition: Expr) -> bool:
-        """Whether what is assumed is seen to imply a condition."""
-        if isinstance(condition, Call) and condition.op == "or":
-            return any(map(self.shows, condition.args))
-        return isinstance(condition, Holds) and proves(self.guards, condition.guard)
 
     def decided(self, condition: Expr) -> Expr:
         """A condition on the sizes as a constant. Any other stays as it is."""

@@ -84,7 +84,7 @@ class ArrayExpressions(IndexParser):
                 raise TypingError(reason)
             found = self.evaluated(node)
         if isinstance(found, Array) and not found.rank and not found.owner:
-            return found.tensor.scalar()
+            return self.only_number(found)
         return scalars.limited(found) if isinstance(found, Scalar) else found
 
     def evaluated(self, node: ast.expr) -> Any:

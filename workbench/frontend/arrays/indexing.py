@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from workbench.builder import tensors
 from workbench.builder.lengths import Length, apply, plain, room, selection, unclamped
 from workbench.builder.tensors import Position, Tensor
 from workbench.errors import ArgumentError, BoundsError
@@ -14,7 +13,7 @@ from workbench.frontend.arrays.shapes import ShapeParser, number_of, with_shape
 from workbench.frontend.arrays.storage import reads_memory
 from workbench.frontend.arrays.values import Array, Layout, Memory, Selection, computed
 from workbench.frontend.captures import NONE
-from workbench.ir.dtypes import boolean, i64
+from workbench.ir.dtypes import boolean
 from workbench.ir.expr import Expr, call, const, holds, index_value, loads, select
 from workbench.ir.index import Index
 from workbench.ir.scalars import TypingError
@@ -207,7 +206,7 @@ class IndexParser(ShapeParser):
             others = [*position[: own.start], *position[own.stop :]]
             chosen = dict(zip(rest, others, strict=True))
             for axis, index in zip(axes, indices, strict=True):
-                found = tensors.cast(index.tensor, i64).at(position[own]).as_index()
+                found = index.tensor.at(position[own]).as_index()
                 chosen[axis] = self.element_at(found, view.shape[axis], checker)
             return view.tensor.at([chosen[axis] for axis in range(view.rank)])
 

@@ -148,6 +148,8 @@ class ArrayLoops(BranchParser):
             and not (needs.swaps or needs.is_peeled)
         ):
             start, stop, step = self.range_of(over)
+            if can_peel and steps_between(start, stop, step.constant) == Index.of(1):
+                return self.turn(node, number_of(start))
             made = self.carried(
                 _Carrying(node, needs, can_peel),
                 lambda: self.nest(node, [[start, stop, step]], False, LoopKind.SERIAL, "", ()),
@@ -205,7 +207,9 @@ class ArrayLoops(BranchParser):
     def repetition(self, node: ast.While) -> list[Statement]:
         carrying = _Carrying(node, self.needs_of(node), False)
         is_endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
-        return self.carried(carrying, partial(super().repetition, node), Index.of(1) if is_endless else None)
+        return self.carried(
+            carrying, partial(super().repetition, node), Index.of(1) if is_endless else None
+        )
 
     def carried(
         self, loop: _Carrying, read: Callable[[], list[Statement]], turns: Index | None = None
@@ -221,7 +225,12 @@ class ArrayLoops(BranchParser):
             self.names.pop(name, None)
         for name in sorted(changed & live):
             value, target = self.names.get(name), self.target_for(node, name)
-            if name in needs.outliving and value is None and turns is not None and self.always(turns - 1):
+            if (
+                name in needs.outliving
+                and value is None
+                and turns is not None
+                and self.always(turns - 1)
+            ):
                 value = scalars.number(False)
             if isinstance(value, Scalar):
                 self.names[name] = self.new_local(target, name, value)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.bounds import overruns
 from workbench.analysis.dependences import carried_conflict
 from workbench.analysis.fitting import fitted, with_requirements
 from workbench.analysis.unwritten import harmful_read
@@ -34,7 +35,6 @@ from workbench.frontend.variables import stored_names
 from workbench.ir import scalars
 from workbench.ir.dtypes import DType, boolean, f64, find_dtype, i64
 from workbench.ir.expr import Buffer, Load, all_of, holds, split_condition
-from workbench.analysis.bounds import overruns
 from workbench.ir.guards import essential, tidy
 from workbench.ir.index import MAX_SIZE, Index, Size
 from workbench.ir.program import Block, Kernel, Loop, Statement
@@ -360,8 +360,9 @@ class FunctionReader(ArrayLoops):
     def verified(self, kernel: Kernel) -> Kernel:
         if sizes_in(kernel):
             asked = fitted(with_requirements(kernel))
-            more = [x for x in asked.requires if x in kernel.requires or not self.assumed.shows(x)]
-            kernel = _with_all_known(replace(asked, requires=tuple(more)))
+            # With a call, each index has been shown to be in bounds by what was assumed.
+            known = kernel.requires if self.assumed.has_call else asked.requires
+            kernel = _with_all_known(replace(asked, requires=known))
         if self.unfilled and (found := harmful_read(kernel)):
             # numpy lets such elements be read. With zeros in them, steps have nothing to guess.
             if key := self.unfilled.get(found[0].access.buffer.name):

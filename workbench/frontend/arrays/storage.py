@@ -88,6 +88,15 @@ def reads_memory(value: Expr) -> bool:
     return any(not load.buffer.is_scalar for load in loads(value))
 
 
+def _is_cheaper_than_a_load(value: Expr) -> bool:
+    """A constant or an index, or a sum or product of a row and a column, which stay in cache."""
+    if not isinstance(value, Call):
+        return not loads(value)
+    return value.op in ("add", "sub", "mul") and all(
+        isinstance(each, Load) and each.variables < value.variables for each in value.args
+    )
+
+
 class StorageParser(KernelParser):
     findings: ArrayFindings
 
@@ -105,9 +114,11 @@ class StorageParser(KernelParser):
         self._written_at = defaultdict[str, list[int]](list)
         #: The number of loops around the last store.
         self.last_depth = 0
-        #: The buffer of the last reduction, while no name and no other value refers to it.
-        self.unclaimed: Buffer | None = None
+        #: The result of the last reduction, while no name and no other value refers to it.
+        self.unclaimed: Tensor | None = None
         self._final: set[Expr] = set()
+        #: Whether a deferred array's value is only being looked at.
+        self._is_asking = False
         #: The temporaries that start with no value.
         self.unfilled: dict[str, Hashable] = {}
 
@@ -131,6 +142,12 @@ class StorageParser(KernelParser):
         kept = super().keep(name, node, value, into)
         self._final.add(kept.expr)
         return kept
+
+    def only_number(self, x: Array) -> Scalar:
+        """That of a new array with no axes. If it has a buffer, nothing stores to that again."""
+        found = x.tensor.scalar()
+        self._final.update([found.expr] if x.tensor.buffer else [])
+        return found
 
     def is_final(self, value: Scalar) -> bool:
         """Whether a number is as cheap as a local, and no store can change it."""
@@ -213,17 +230,22 @@ class StorageParser(KernelParser):
         born, depth = self.clock, len(self.loops)
 
         def at(position: Position) -> Expr:
-            value = x.tensor.at(position)
-            is_large = scalars.size(value) > scalars.REPEATABLE_SIZE
+            if self._is_asking:
+                return stand_in if owner.key in self.findings.stored else x.tensor.at(position)
+            # If this one has to be stored, the arrays that it is made of need not be.
+            self._is_asking = True
+            value, self._is_asking = x.tensor.at(position), False
             if not self._builder.is_sampling:
                 owner.uses.add((self.calls, self.place, *position))
             is_repeated = len(owner.uses) > 1 or len(self.loops) > depth
-            if is_large or (is_repeated and (isinstance(value, Call) or loads(value))):
-                self.must_store(owner.key)
-            if self.times_written(born, (load.buffer.name for load in loads(value))):
+            if (
+                scalars.size(value) > scalars.REPEATABLE_SIZE
+                or (is_repeated and not _is_cheaper_than_a_load(value))
+                or self.times_written(born, (load.buffer.name for load in loads(value)))
+            ):
                 self.must_store(owner.key)
             # The next reading stores it, so this one need not carry a value that may double.
-            return stand_in if owner.key in self.findings.stored else value
+            return stand_in if owner.key in self.findings.stored else x.tensor.at(position)
 
         stand_in = Load(Buffer(x.name, (), x.dtype), ())
         return replace(x, tensor=Tensor(x.shape, x.dtype, at), owner=owner)
@@ -308,7 +330,9 @@ class StorageParser(KernelParser):
         depth, (combiner, term) = len(self.loops), block.accumulation
         position = [*map(Index.of, block.iterators[depth : depth + value.rank])]
         if (
-            block.buffer != self.unclaimed
+            self.unclaimed is None
+            or block.buffer != self.unclaimed.buffer
+            or value.shape != self.unclaimed.shape
             or not isinstance(target.owner, Memory)
             or (value.shape, value.dtype) != (target.shape, target.dtype)
             or len(position) != value.rank

@@ -49,7 +49,7 @@ class Nest:
     cycles: float
     #: Whether no loop of another block, or of a shared tile, is around it.
     is_outermost: bool
-    #: Whether its lengths are only typical, so that a tile is compiled for each way to cut it short.
+    #: Whether its lengths are only typical, so that a tile is compiled for each edge it may have.
     is_typical: bool
 
     @property

@@ -15,6 +15,8 @@ ISSUE, WIDEN_SHARED, LOOPING = 0.5, 1.5, 0.3
 TILE_START, LOOP_START, RELOAD = 20, 10, 40
 #: Fetching and compiling one more unrolled step.
 CODE = 300
+#: Compiling one store of the edge tiles that open sizes need: in cycles, and as a share of all.
+EDGE_CODE, EDGE_SHARE = 100, 4e-5
 #: Packing an element that lies along the columns, or across them.
 PACK_DENSE, PACK_TURNED = 0.3, 0.5
 #: Turning an element of the result, in a far cache or a near one.
@@ -264,5 +266,9 @@ def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
         batch * math.ceil(rows / sizes.block_rows) * math.ceil(columns.extent / sizes.block_columns)
     )
     tiles += CODE * int(decisions["unroll"])
+    if nest.is_typical:
+        height, vectors = sizes.tile_rows, sizes.tile_columns // nest.lanes
+        stores = math.comb(height + 1, 2) * (math.comb(vectors + 1, 2) + vectors)
+        tiles += stores * (volume(roles.window) + 3) * (EDGE_CODE + EDGE_SHARE * compute)
     parts = {"compute": compute, "tiles": tiles, "output": output, "tasks": tasks}
     return parts | _traffic(roles, decisions)

@@ -10,6 +10,7 @@ from typing import Any
 from workbench.builder import tensors
 from workbench.builder.contraction import contracted, labels_of
 from workbench.builder.lengths import Length
+from workbench.builder.tensors import Position, Tensor
 from workbench.errors import ArgumentError
 from workbench.frontend.arrays.indexing import IndexParser
 from workbench.frontend.arrays.library.arranging import diagonal, ravel, transposed
@@ -19,9 +20,11 @@ from workbench.frontend.arrays.shapes import number_of, with_shape
 from workbench.frontend.arrays.table import numpy
 from workbench.frontend.arrays.values import Array, Layout
 from workbench.ir.dtypes import promote
+from workbench.ir.expr import holds
 from workbench.ir.scalars import TypingError
 
 GROUP = "Products"
+_MANY_ROWS = 32
 
 
 def _contracted(at: IndexParser, subscripts: str, arrays: list[Array], stretches: bool) -> Array:
@@ -63,8 +66,33 @@ def _contracted(at: IndexParser, subscripts: str, arrays: list[Array], stretches
     name = name if at.wanted or all(x.name for x in arrays) and name else "product"
     with at.nests() as nests:
         made = contracted(nests, subscripts, [x.tensor for x in given], tensors.wide(dtype), name)
-    at.unclaimed = made.buffer
+    at.unclaimed = made
     return Array(tensors.cast(made, dtype))
+
+
+def _is_own_transpose(at: IndexParser, a: Array, b: Array) -> bool:
+    """Whether `b` is `a.T`, and has rows enough that half of their product is worth saving."""
+    rows = at.assumed.here(a.shape[0])
+    is_alike = a.shape == b.shape[::-1] and rows is not None and rows >= _MANY_ROWS
+    return is_alike and at.sample(a) == at.sample(transposed(at, b))
+
+
+def _symmetric(at: IndexParser, a: Array) -> Array:
+    """`a @ a.T`: one triangle, and its mirror image."""
+    wanted, x, (rows, depth) = at.name_for(a, "products"), at.cheap(a), a.shape
+    terms = tensors.widened(x.tensor)
+
+    def term(position: Position, rest: Position) -> Tensor:
+        return terms[position[0], rest[0]] * terms[position[1], rest[0]]
+
+    with at.nests() as nests:
+        outer = {"i": rows, "j": rows}
+        made = nests.reduce(
+            wanted, "add", terms.dtype, outer, {"k": depth}, term, lambda p: holds(p[0] - p[1])
+        )
+        nests.fill(made, transposed(at, Array(made)).tensor, where=lambda p: holds(p[1] - p[0] - 1))
+    at.unclaimed = None
+    return Array(tensors.cast(made, a.dtype))
 
 
 @numpy(GROUP, "matmul")
@@ -72,6 +100,8 @@ def matmul(at: IndexParser, x1: Any, x2: Any) -> Array:
     a, b = at.as_array(x1), at.as_array(x2)
     if not a.rank or not b.rank:
         raise ArgumentError("@ takes arrays, not numbers; use *")
+    if a.rank == b.rank == 2 and a.dtype.is_float and _is_own_transpose(at, a, b):
+        return _symmetric(at, a)
     left, right = "...ik" if a.rank > 1 else "k", "...kj" if b.rank > 1 else "k"
     kept = "..." + "i" * (a.rank > 1) + "j" * (b.rank > 1)
     return _contracted(at, f"{left},{right}->{kept}", [a, b], False)

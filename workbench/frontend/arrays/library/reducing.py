@@ -44,7 +44,7 @@ class _Terms(NamedTuple):
             return replace(terms, buffer=None)
         with at.nests() as nests:
             made = reduced(nests, at.name_for(self.x, word), combiner, terms, self.axes)
-        at.unclaimed = made.buffer
+        at.unclaimed = made
         return made
 
     def count(self, at: IndexParser) -> Tensor:
@@ -175,7 +175,7 @@ def _scatter(
 def _running(combiner: str, at: IndexParser, a: Any, axis: Any = None, dtype: Any = None) -> Array:
     x = ravel(at, a) if axis is None else at.as_array(a)
     wanted, along = _sum_type(at, x, dtype), at.axes(axis, x.rank)[0]
-    terms = Array(tensor_of(at, x, wanted))
+    terms, at.unclaimed = Array(tensor_of(at, x, wanted)), None  # They are read twice.
     made = at.allocated(at.name_for(x, "so_far"), x.shape, wanted)
     at.write(*at.fitting(cut(at, terms, along, None, 1), cut(at, made, along, None, 1)))
     before, rest = cut(at, made, along, None, -1), cut(at, made, along, 1, None)

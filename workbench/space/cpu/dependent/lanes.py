@@ -18,7 +18,7 @@ from workbench.lower.tiles import MAX_VECTORS
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import attempt, blocks_by_name, tiled, working_kernel
+from workbench.space.common_steps import attempt, blocks_by_name, is_typical, tiled, working_kernel
 from workbench.space.cpu.dependent.facts import (
     footprint,
     guards_of,
@@ -37,7 +37,7 @@ from workbench.target import Target
 #: A sum goes into the lanes only if it has this many registers of terms.
 LONG_SUM = 6
 #: A block that runs so much less often than another is not worth the time to compile vectors.
-NEGLIGIBLE = 1 / 1000
+NEGLIGIBLE, MINOR = 1 / 1000, 1 / 30
 #: The cycles that a store costs besides, if the data choose its place.
 SCATTER = 1.5
 
@@ -108,7 +108,7 @@ class _Lanes(NamedTuple):
             if attempt(sch, self.partial_sums if is_sum else self.in_pieces, innermost):
                 return
         # Fetching lane by lane still pays, above all where the innermost loop waits for itself.
-        for loop in free:
+        for loop in () if _is_too_costly(kernel, block, innermost) else free:
             if irregular_share(loop) > 0.5 and self.spread(loop):
                 return
 
@@ -165,6 +165,14 @@ class _Lanes(NamedTuple):
             raise ScheduleError("each lane would get a copy of the whole buffer")
         sch.vectorize(sch.get_loops(partial)[-1])
         sch.unroll(lane)
+
+
+def _is_too_costly(kernel: Kernel, block: Block, innermost: Loop) -> bool:
+    """Whether lanes fetched one by one gain too little for the code that open sizes make of them."""
+    if not is_typical(kernel):
+        return False
+    is_light = arithmetic(block) < 2 * len(block.loads) and is_independent(kernel, innermost)
+    return is_light or runs(kernel, block) < MINOR * max(runs(kernel, x) for x in kernel.blocks)
 
 
 def _bounds_another(loop: Loop) -> bool:
