@@ -16,6 +16,8 @@ from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
 
 _TYPICAL = "typical_sizes"
+#: The pieces of one run at the typical sizes. Calls so many times smaller still use every run.
+_TURNS = 8
 
 
 def at_typical_sizes(kernel: Kernel, sizes: Mapping[str, int]) -> Kernel:
@@ -80,6 +82,20 @@ def tiled(sch: Schedule, loop: Any, sizes: Sequence[int]) -> list[Handle | None]
         return [*([None] * len(sizes)), loop]
     made = iter(sch.split(loop, [None, *real[1:]]) if len(real) > 1 else [loop])
     return [next(made) if factor > 1 else None for factor in factors]
+
+
+def cut_into_runs(sch: Schedule, loop: Any, count: int, length: int, unit: int) -> Handle | None:
+    """Cut a loop into about `count` runs of a length. Gives the loop over them, if there are two.
+
+    Their number must not grow with an open size, so there they take pieces of some units in turn.
+    """
+    if length >= sch.get(loop).extent:
+        return None
+    if not is_typical(working_kernel(sch)):
+        return sch.split(loop, [None, length])[0]  # type: ignore[no-any-return]
+    turns, run, _ = sch.split(loop, [None, count, max(length // (_TURNS * unit), 1) * unit])
+    sch.reorder(run, turns)
+    return run  # type: ignore[no-any-return]
 
 
 def arrange(sch: Schedule, block: str, order: Sequence[Handle | None]) -> None:

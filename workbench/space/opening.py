@@ -23,6 +23,7 @@ from workbench.ir.sizes import (
 )
 from workbench.ir.tree import all_loops, find_site, site_of
 from workbench.runtime.sizes import most_points
+from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import ROOT, Elsewhere, Handle, Sampled, find
 from workbench.schedule.history import State
 from workbench.schedule.primitive import PRIMITIVES
@@ -202,6 +203,9 @@ class _Follower:
             free = [axis for axis in BLOCK_AXES[1:] if axis not in used]
             for each, axis in zip(reversed(around), free, strict=False):
                 sch.bind(each, axis)
+        if name == "rfactor" and nodes[0].extent < sch.get(loop).extent < LONG:
+            # Its greatest length no longer counts as open, so all of that would be stored.
+            raise ScheduleError("it would have a partial result for each piece of any size")
         if name == "parallel":
             for each in (*around, loop):
                 attempt(sch, sch.parallel, each)

@@ -93,6 +93,8 @@ class ShapeParser(StorageParser):
         if first := next((each for each in operands if isinstance(each, Selection)), None):
             parts = [self.beside(each, first) for each in operands]
             return replace(first, values=self.mapped(function, *parts))
+        if any(isinstance(each, Array) and each.rank for each in operands):
+            operands = tuple(map(self.once, operands))
         arrays = self.broadcast([*map(self.as_array, operands)])
         made = tensors.elementwise(function, *(x.tensor for x in arrays))
         scalars.limited(

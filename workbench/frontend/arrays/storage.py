@@ -201,8 +201,18 @@ class StorageParser(KernelParser):
         one = one.args[0] if isinstance(one, Call) and one.op == "cast" else one
         if not isinstance(one, Call) or not loads(one):
             return x
-        is_named = isinstance(x.owner, Deferred)
-        return self.stored(x, x.name if is_named else f"{x.name or 'array'}_term")
+        if isinstance(x.owner, Deferred):
+            self.must_store(x.owner.key)
+            return x
+        return self.stored(x, f"{x.name or 'array'}_term")
+
+    def once(self, value: Any) -> Any:
+        """An operand of an array's. A number that takes work is then not made for each element."""
+        is_work = isinstance(value, Scalar) and isinstance(value.expr, Call)
+        if is_work and reads_memory(value.expr) and not self.is_final(value):
+            if len(loads(value.expr)) > 1 or not any(x.variables for x in loads(value.expr)):
+                return self.keep("number", self.place, value, self.before)
+        return value
 
     def lasting(self, key: Hashable, name: str, value: Any) -> Any:
         """A value that stays what it is now, whatever is stored later."""

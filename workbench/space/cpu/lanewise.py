@@ -9,7 +9,7 @@ from workbench.ir.index import Var
 from workbench.ir.program import Block
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import arrange, present, tiled
+from workbench.space.common_steps import arrange, cut_into_runs, present, tiled
 from workbench.space.cpu.block_sketch import BlockSketch, run_in_parallel
 from workbench.space.cpu.maps import schedule_map
 from workbench.space.cpu.nests import Nest, load_cycles, volume
@@ -73,8 +73,8 @@ class Lanewise(BlockSketch):
             first = loops[next((x for x in nest.reductions if x != self.axis), self.axis)]
             size = -(-sch.get(first).extent // (4 * self.threads))
             unit = 1 if len(nest.reductions) > 1 else vectors * nest.lanes
-            part, rest = tiled(sch, first, [-(-size // unit) * unit])
-            if part is not None and rest is not None:
+            part = cut_into_runs(sch, first, 4 * self.threads, -(-size // unit) * unit, unit)
+            if part is not None:
                 name = sch.rfactor(part, 0).name
                 spatial = [*spatial, part]
         self._by_lanes(sch, name, len(spatial), decisions)

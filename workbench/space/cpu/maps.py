@@ -65,6 +65,15 @@ class Elementwise(BlockSketch):
             heights = tuple(n for n in (1, 2, 3, 4, 6, 8) if n <= self.jammed.extent)
             self.knobs = {**self.knobs, "tile_rows": heights}
 
+    @property
+    def stays_scalar(self) -> bool:
+        """Whether lanes fetched one by one gain too little for the code that open sizes need."""
+        nest, axis = self.nest, self.vector
+        if not nest.is_typical or axis is None or self.across or self.unrolled:
+            return False
+        fetches = sum(load_cycles(x, axis, nest.lanes) for x in (*nest.inputs, nest.output))
+        return fetches > max(nest.cycles, (len(nest.inputs) + 1) * nest.lanes / 3)
+
     def _stencil_axis(self) -> Var | None:
         """An axis whose neighbouring rows read the same elements, and so go well together."""
         nest = self.nest
@@ -150,7 +159,11 @@ class Elementwise(BlockSketch):
         if all(guide[axis] or axis.extent == 1 for axis in others):
             others.sort(key=lambda axis: -abs(guide[axis] or 1 << 62))
         outer: list[Handle | None] = [loops[axis] for axis in others]
-        if self.across is not None:
+        if self.stays_scalar:
+            outer += [loops[axis] for axis in nest.loops if axis not in others]
+            arrange(sch, self.block, outer)
+            outer = outer[:-1] or outer
+        elif self.across is not None:
             outer += self._in_squares(sch, outer, loops[self.across], loops[self.vector], decisions)
         elif self.unrolled:
             chunks, lanes = tiled(sch, loops[self.vector], [nest.lanes])

@@ -53,6 +53,11 @@ class Roles:
         is_apart = others[0].buffer not in (self.panel.buffer, self.nest.output.buffer)
         return others[0] if is_apart else None
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether the panel lies along the columns."""
+        return self.panel is not None and self.panel.strides[self.columns] == 1
+
     @cached_property
     def is_grouped(self) -> bool:
         """Whether the panel lies as a dot product takes it: four bytes or two bf16 to a lane."""

@@ -73,9 +73,10 @@ class RegisterTiles(BlockSketch):
         unrolls = (2, 4) if nest.output.buffer.dtype.is_float else (2,)
         unrolls = () if roles.window or nest.is_typical else unrolls
         tallest = min(rows, 8) if nest.is_typical else rows
-        packs = (
-            ("no",) if roles.panel_axis is None or roles.is_grouped else ("no", "block", "whole")
-        )
+        # A dense panel that is read only once would come from memory just as it does for a copy.
+        is_streamed = rows == 1 and not roles.dot_product and roles.is_dense
+        is_kept = roles.panel_axis is None or roles.is_grouped or is_streamed
+        packs = ("no",) if is_kept else ("no", "block", "whole")
         shared, is_wide = roles.shared, roles.widens(roles.shared)
         # A dense operand of the right type is as fast where it lies.
         is_strided = shared is not None and shared.strides[nest.reductions[-1]] not in (0, 1)

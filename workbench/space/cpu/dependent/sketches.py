@@ -15,7 +15,7 @@ from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
 from workbench.schedule.primitives.packing import made_from, operands
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import attempt, root_of, working_kernel
+from workbench.space.common_steps import attempt, blocks_by_name, root_of, working_kernel
 from workbench.space.composition import NestSketch
 from workbench.space.cpu.dependent import panels, stencils
 from workbench.space.cpu.dependent.facts import (
@@ -134,12 +134,32 @@ class _WholeNest(NestSketch):
         if product and attempt(sch, schedule_product, sch, product, target, tiles, may_share):
             return
         before = neighbours(kernel, site.node)
-        if may_share:
+        is_serial = may_share and not is_independent(kernel, site.node)
+        made = _tile_inner_products(sch, site.node, target, tiles, is_serial)
+        if may_share and not made:
             _make_room_for_threads(sch, site.node, target)
-        names = [block.name for block in blocks_in(between(working_kernel(sch), *before))]
+        names = [x.name for x in blocks_in(between(working_kernel(sch), *before))]
+        names = [name for name in names if name not in made]
         vectorize_blocks(sch, names, len(site.loops), target, _lane_choices(decisions))
         for each in between(working_kernel(sch), *before) if may_share else ():
             share_out(sch, each, target)
+
+
+def _tile_inner_products(
+    sch: Schedule, loop: Loop, target: Target, tiles: TileChoices, may_share: bool
+) -> set[str]:
+    """Schedule the whole products under a loop, as in a training step. Gives their blocks."""
+    made: set[str] = set()
+    for each in loop.body:
+        kernel = working_kernel(sch)
+        product = as_product(kernel, site_of(kernel, each).node, target)
+        if product is None and isinstance(each, Loop):
+            made |= _tile_inner_products(sch, each, target, tiles, may_share)
+        elif product and product.block.init is not None:
+            if attempt(sch, schedule_product, sch, product, target, tiles, may_share):
+                new = blocks_by_name(working_kernel(sch)).keys() - blocks_by_name(kernel).keys()
+                made |= {product.block.name, *new}
+    return made
 
 
 def _make_room_for_threads(sch: Schedule, loop: Loop, target: Target) -> None:

@@ -12,7 +12,7 @@ from workbench.ir.tree import site_of
 from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import attempt, is_typical, working_kernel
+from workbench.space.common_steps import attempt, cut_into_runs, working_kernel
 from workbench.space.cpu.dependent.facts import is_independent, is_scatter, only_loop
 from workbench.space.cpu.nests import arithmetic
 from workbench.space.prepare import distribute
@@ -21,7 +21,7 @@ from workbench.space.prepare import distribute
 SHORT = 4
 #: Unrolling stops before a loop has this many cycles of arithmetic in its body.
 MAX_UNROLLED = 160
-RUN_UNIT, PIECE_UNITS = 64, 8
+RUN_UNIT = 64
 
 
 def may_be_freed(kernel: Kernel, loop: Loop) -> bool:
@@ -54,12 +54,9 @@ def in_runs(sch: Schedule, loop: Loop, count: int) -> Loop:
         has_loops = any(isinstance(each, Loop) for each in loop.body)
         unit = 1 if loop.extent < RUN_UNIT * count else RUN_UNIT // 8 if has_loops else RUN_UNIT
         length = -(-loop.extent // (count * unit)) * unit
-        if is_typical(working_kernel(sch)):
-            # Their number must not grow with an open length, so they take pieces in turn.
-            turns, run, _ = sch.split(loop, [None, count, min(length, unit * PIECE_UNITS)])
-            sch.reorder(run, turns)
-        else:
-            run = sch.split(loop, [None, length])[0]
+        run = cut_into_runs(sch, loop, count, length, unit)
+        if run is None:
+            raise ScheduleError("the loop is too short to cut")
         runs = factored(sch, run, 0)
     if not is_independent(working_kernel(sch), runs):
         raise ScheduleError("the runs depend on each other")
