@@ -167,13 +167,16 @@ class Builder:
         name = self.let(f"shufflevector {first}, {second}, <{len(picks)} x i32> <{mask}>")
         return LlvmValue(name, first.dtype, len(picks))
 
+    def any_lane(self, test: LlvmValue) -> LlvmValue:
+        bits = self.let(f"bitcast {test} to i{test.width}")
+        return LlvmValue(self.let(f"icmp ne i{test.width} {bits}, 0"), boolean)
+
     def mostly(
         self, usual: LlvmValue, is_rare: LlvmValue, rare: Callable[[], LlvmValue]
     ) -> LlvmValue:
         """A choice for each lane, in which `rare` is computed only if some lane needs it."""
-        bits = self.let(f"bitcast {is_rare} to i{usual.width}")
         before, slow, join = self.block, self.fresh("rare"), self.fresh("join")
-        self.branch(LlvmValue(self.let(f"icmp ne i{usual.width} {bits}, 0"), boolean), slow, join)
+        self.branch(self.any_lane(is_rare), slow, join)
         self.start(slow)
         mixed = self.select(is_rare, rare(), usual)
         self.jump(join)

@@ -10,6 +10,7 @@ check, its number plus one and the index. A call with parallel loops needs `wb_p
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import groupby
 
@@ -272,9 +273,7 @@ class _Body:
         values.lane = gate.lane
         test = code.frozen(values.expr(all_of([*map(holds, gate.guards), gate.condition])))
         if gate.lane:
-            test = code.binary("and", test, values.active())
-            bits = code.let(f"bitcast {test} to i{test.width}")
-            test = LlvmValue(code.let(f"icmp ne i{test.width} {bits}, 0"), boolean)
+            test = code.any_lane(code.binary("and", test, values.active()))
         values.lane = None
         return test
 
@@ -289,22 +288,18 @@ class _Body:
         code.jump(label)
         code.start(proceed)
 
-    def counter(self, loop: For, variable: LlvmValue) -> LlvmValue:
-        """A loop's variable, which LLVM does not know for one if strides are left to a call.
-
-        Its search for cheaper addresses would take nine tenths of the build, and do no better
-        than `ValueEmitter.steps_to`. The hint that hides it makes no code.
-        """
-        if not self.values.pitches or any(isinstance(x, For) for x in instructions(loop.body)):
-            return variable
-        return self.code.intrinsic("expect", variable, constant(0, i64))
-
     def loop(self, loop: For, start: LlvmValue, stop: LlvmValue) -> None:
         code, countdown, work = self.code, self.countdown, self.module.work
         ended = code.fresh("ended") if loop.gates else ""
+        # With strides that a call decides, LLVM's search for cheaper addresses would take nine
+        # tenths of the build. So they are made cheap here, and a hint that makes no code hides the
+        # counter from that search.
+        is_innermost = not any(isinstance(each, For) for each in instructions(loop.body))
+        lifts = bool(self.values.pitches) and is_innermost and not loop.is_binding
 
         def iteration(variable: LlvmValue, uncounted: LlvmValue | None = None) -> LlvmValue:
-            self.values.variables[loop.var] = self.counter(loop, variable).name
+            hidden = code.intrinsic("expect", variable, constant(0, i64)) if lifts else variable
+            self.values.variables[loop.var] = hidden.name
             if loop.gates:
                 self.leave_unless(loop.gates, ended, lambda: count(uncounted, variable))
             self.nested(loop.body, [loop.stop - 1 - Index.of(loop.var)])
@@ -336,7 +331,8 @@ class _Body:
         step: Callable[[LlvmValue], LlvmValue] = iteration
         if countdown and work([loop]) > STRIP:
             step = counted_strip if work(loop.body) < HEAVY else counted_iteration
-        code.repeat(start, stop, step, loop.may_be_empty)
+        with self.values.lifting(loop.var) if lifts else nullcontext():
+            code.repeat(start, stop, step, loop.may_be_empty)
         if loop.gates:
             code.jump(ended)
             code.start(ended)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from workbench.backends.llvm import arithmetic
 from workbench.backends.llvm.builder import (
@@ -33,6 +34,14 @@ def stored_type(dtype: DType) -> DType:
     return u8 if dtype is boolean else dtype
 
 
+class _Lifted(NamedTuple):
+    """The code before a loop over `variable`, and the index arithmetic that is known there."""
+
+    variable: Var
+    lines: list[str]
+    known: dict[object, Any]
+
+
 class ValueEmitter:
     """Emits the statements of one function. A value that no lane changes stays a scalar."""
 
@@ -55,6 +64,7 @@ class ValueEmitter:
         #: The lanes that are active, if not all of `lane`.
         self.mask: LlvmValue | None = None
         self.is_led = False
+        self._lifted: _Lifted | None = None
 
     @property
     def width(self) -> int:
@@ -247,24 +257,45 @@ class ValueEmitter:
         code.start(proceed)
         return index
 
-    def steps_to(self, index: Index) -> list[Index]:
-        """An address as a sum. With run-time strides, each part is one that others can share.
+    @contextmanager
+    def lifting(self, variable: Var) -> Iterator[None]:
+        """Around an innermost loop: put before it the parts of addresses that it never changes."""
+        position, self._lifted = len(self.code.lines), _Lifted(variable, [], dict(self.known))
+        yield
+        self.code.lines[position:position], self._lifted = self._lifted.lines, None
 
-        Those are what the innermost loop never changes, what it does, and some rows further on.
+    @contextmanager
+    def placed_for(self, index: Index) -> Iterator[None]:
+        """Emit before the loop that is `lifting`, if an index stays the same throughout it."""
+        code, lifted, inside = self.code, self._lifted, (self.code.lines, self.known)
+        if lifted and index.is_affine and lifted.variable not in index.variables:
+            code.lines, self.known = lifted.lines, lifted.known
+        yield
+        code.lines, self.known = inside
+
+    def steps_to(self, index: Index) -> list[Index]:
+        """An address as a sum. In a loop that is `lifting`, each part is one that others can share.
+
+        Those are what the loop never changes, what it does, and some rows further on.
         """
         parts = [index]
-        if self.pitches and self.variables and index.is_affine:
-            innermost, rows = next(reversed(self.variables)), Index.of(index.constant)
-            moving, steady = (index - rows).partition(lambda atom: innermost in atom.variables)
+        if (lifted := self._lifted) and index.is_affine:
+            rows = Index.of(index.constant)
+            moving, steady = (index - rows).partition(lambda x: lifted.variable in x.variables)
             parts = [steady, moving, *map(Index.of, row_steps(index.constant))]
         return [each for each in parts if each != ZERO]
 
-    def offset(self, step: Index, pitches: tuple[Index, ...]) -> LlvmValue:
-        if not pitches or not step.is_affine:
-            return self.index(true_address(step, pitches))
-        if (key := (step, pitches)) not in self.known:
-            self.known[key] = self.index(true_address(step, pitches))
-        return self.known[key]  # type: ignore[no-any-return]
+    def moved(self, pointer: str, buffer: Buffer, step: Index) -> str:
+        pitches, dtype = self.pitches.get(buffer, ()), stored_type(buffer.dtype)
+        if self._lifted and step.is_affine:
+            # In bytes, or LLVM would scale it where it is used.
+            with self.placed_for(step):
+                if (key := (step, pitches, dtype.bytes)) not in self.known:
+                    self.known[key] = self.index(true_address(step, pitches) * dtype.bytes)
+                offset, dtype = self.known[key], u8
+        else:
+            offset = self.code.lane(self.index(true_address(step, pitches)), 0)
+        return self.code.let(f"getelementptr {scalar_type(dtype)}, ptr {pointer}, {offset}")
 
     def address(self, buffer: Buffer, index: Index) -> str:
         """The pointer to an element whose index no lane changes."""
@@ -273,11 +304,11 @@ class ValueEmitter:
         pointer, reached = self.pointers[buffer], ZERO
         for step in self.steps_to(index - near):
             reached += step
-            if (known := self.known.get((buffer, reached))) is None:
-                offset = self.code.lane(self.offset(step, self.pitches.get(buffer, ())), 0)
-                known = self.code.let(f"getelementptr {element}, ptr {pointer}, {offset}")
-                if index.is_affine:
-                    self.known[buffer, reached] = known
+            with self.placed_for(reached):
+                if (known := self.known.get((buffer, reached))) is None:
+                    known = self.moved(pointer, buffer, step)
+                    if index.is_affine:
+                        self.known[buffer, reached] = known
             pointer = known
         return (
             self.code.let(f"getelementptr {element}, ptr {pointer}, i64 {near}")
@@ -332,6 +363,12 @@ class ValueEmitter:
         is_free = self.mask is None or self.is_inside(buffer, index)
         if stride == 0 and (is_free or self.is_led):
             return self.read_run(buffer, index)
+        if stride == 0:
+            # If no lane wants the element, it may not exist, and any other will do.
+            wanted, own = code.any_lane(self.active()), self.address(buffer, index)
+            pointer = code.let(f"select {wanted}, ptr {own}, ptr %context")
+            one = LlvmValue("", stored_type(buffer.dtype))
+            return one._replace(name=code.let(f"load {one.type}, ptr {pointer}"))
         assert lane is not None
         result = LlvmValue("zeroinitializer", stored_type(buffer.dtype), width)
         kind = suffix(result.dtype, width)

@@ -171,7 +171,7 @@ def _is_too_costly(kernel: Kernel, block: Block, innermost: Loop) -> bool:
     """Whether lanes fetched one by one gain too little for the code that open sizes make of them."""
     if not is_typical(kernel):
         return False
-    is_light = arithmetic(block) < 2 * len(block.loads) and is_independent(kernel, innermost)
+    is_light = arithmetic(block) < len(block.loads) and is_independent(kernel, innermost)
     return is_light or runs(kernel, block) < MINOR * max(runs(kernel, x) for x in kernel.blocks)
 
 
