@@ -3,7 +3,7 @@
     python benchmarks/numpy_functions.py [--only wave life] [--threads 2]
 
 numba compiles each function as it stands, serial and with `parallel=True`; where it refuses one,
-numpy is the peer. A first call starts from an empty cache, after both compilers have built one small
+numpy is the peer. A first call starts from an empty cache, after both compilers have built a small
 function, and is held against numba's serial build. Arguments are restored outside the clock, and
 every result is checked against numpy's.
 """

@@ -295,3 +295,33 @@ def test_usual_sizes_fit_in_memory_and_leave_work_to_do():
     assert typical_sizes(KERNELS["triangle"]) == {"N": 960}
     window = typical_sizes(KERNELS["window"])
     assert window["first"] < window["last"] <= 64
+
+
+def test_a_step_cannot_hide_an_unbounded_temporary_beside_a_while():
+    sch = wb.Schedule(
+        wb.parse("""
+M, N = wb.sizes("M N")
+def halvings(A: i32[M, N], B: i32[M, N]):
+    for i, j in grid(M, N):
+        left = A[i, j]
+        while left > 9:
+            left //= 2
+        B[i, j] = left
+""")
+    )
+    sch.privatize("j", "left")
+    sch.wavefront("left.i", "left.j")
+    with pytest.raises(wb.ScheduleError, match="cannot prove how long"):
+        sch.privatize("j_skewed", "left_private")
+
+
+def test_the_partial_results_of_a_long_sum_do_not_grow_with_its_length():
+    text = "def total(X: f32[N], S: f32[()]):\n S[()] = 0\n for i in range(N): S[()] += X[i]"
+    kernel = wb.parse(f'N = wb.sizes("N")\n{text}')
+    sch = wb.default_schedule(kernel, wb.Target("cpu", threads=2), {"N": 4_000_000})
+    assert "parallel" in sch.script()
+    assert max(each.size for each in sch.mod["total"].temporaries) < 1000
+    total = np.empty((), np.float32)
+    for length in (0, 5, 1_234_567):
+        wb.build(sch)(np.ones(length, np.float32), total)
+        assert total == length

@@ -26,7 +26,7 @@ _FOREIGN = [Imported("numpy", "ndarray"), *(Imported("builtins", x) for x in ("t
 
 
 def has_types(definition: Definition) -> bool:
-    """Whether a function needs no call to be read: its arguments have our types, and no defaults."""
+    """Whether a function needs no call to be read: it has our types, and no defaults."""
     parser, given = KernelParser(definition, {}, Findings()), definition.node.args
     notes = [each.annotation for each in (*given.posonlyargs, *given.args)]
 

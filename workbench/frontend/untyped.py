@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -41,12 +42,21 @@ class _Variant(NamedTuple):
     #: What some of those must be, in terms of the others.
     solved: Mapping[str, Index]
 
-    def objection(self, leaves: Mapping[str, Any]) -> str | None:
-        """Why it does not serve a call, if it does not."""
-        sizes = {
+    def sizes(self, leaves: Mapping[str, Any]) -> dict[str, int]:
+        return {
             name: int(leaves[leaf]) if axis is None else leaves[leaf].shape[axis]
             for name, (leaf, axis) in self.sources.items()
         }
+
+    def shown_by(self, leaves: Mapping[str, Any]) -> Kernel:
+        """The kernel, with the sizes and numbers of some call as its example."""
+        sizes, names = self.sizes(leaves), dict(self.kernel.example)
+        example = ((x, sizes[x] if x in sizes else np.asarray(leaves[x]).item()) for x in names)
+        return replace(self.kernel, example=tuple(example))
+
+    def objection(self, leaves: Mapping[str, Any]) -> str | None:
+        """Why it does not serve a call, if it does not."""
+        sizes = self.sizes(leaves)
         values = {name: Index.of(value) for name, value in sizes.items()}
         if any(with_sizes(it, values) != values[name] for name, it in self.solved.items()):
             return "the lengths do not agree"
@@ -101,7 +111,8 @@ class UntypedFunction(Untyped):
 
     def for_arguments(self, /, *arguments: Any, **named: Any) -> Kernel:
         """The kernel that a call with these arguments runs. Its results are its last parameters."""
-        return self._kernel_for(self._bound(arguments, named))[0]
+        variant, leaves = self._variant_for(self._bound(arguments, named))
+        return variant.shown_by(leaves)
 
     @untraced
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
@@ -110,7 +121,10 @@ class UntypedFunction(Untyped):
         key = tuple(map(_key, arguments))
         if self._is_current() and (known := self._known.get(key)):
             return services.provided("call")(known[0], [arguments[n] for n in known[1]], {})
-        kernel, given = self._kernel_for(arguments)
+        kernel = self._variant_for(arguments)[0].kernel
+        # Another library's array is passed as it came, so that its owner learns of writes.
+        leaves = dict(leaves_of(dict(zip(self._names, arguments, strict=True))))
+        given = {param.name: leaves[param.name] for param in kernel.params if param.name in leaves}
         if None not in key:
             if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
@@ -148,8 +162,8 @@ class UntypedFunction(Untyped):
             )
         return np.asarray(array)
 
-    def _kernel_for(self, arguments: Sequence[Any]) -> tuple[Kernel, dict[str, Any]]:
-        """The kernel of a call, and its arguments by name."""
+    def _variant_for(self, arguments: Sequence[Any]) -> tuple[_Variant, dict[str, Any]]:
+        """What serves a call, and the arguments by name."""
         self._is_current()
         given = {x: self._usable(x, it) for x, it in zip(self._names, arguments, strict=True)}
         leaves = dict(leaves_of(given))
@@ -160,10 +174,7 @@ class UntypedFunction(Untyped):
             if reason := variant.objection(leaves):
                 raise BoundsError(f"An index lies outside its array: {reason}.")
             variants.append(variant)
-        # Another library's array is passed as it came, so that its owner learns of writes.
-        originals = dict(leaves_of(dict(zip(self._names, arguments, strict=True))))
-        names = (param.name for param in variant.kernel.params if param.name in leaves)
-        return variant.kernel, {name: originals[name] for name in names}
+        return variant, leaves
 
     def _new_variant(self, given: Mapping[str, Any], is_first: bool) -> _Variant:
         parameters = self._signature.parameters.values()

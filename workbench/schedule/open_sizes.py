@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from workbench.analysis.accesses import uses
 from workbench.analysis.exits import has_data_loops, is_ended_by_data
 from workbench.analysis.fitting import fitted, with_ends
 from workbench.ir.expr import Buffer, loads
@@ -69,9 +70,24 @@ def _counts_on_length(kernel: Kernel) -> Block | None:
 
 
 def _unmeasured(kernel: Kernel) -> list[Buffer]:
-    """The temporaries with an axis that has the greatest length at every size."""
-    lengths = ((buffer, x) for buffer in kernel.temporaries for x in buffer.lengths)
-    return [buffer for buffer, x in lengths if not x.terms and x.constant >= LONG]
+    """The temporaries with an axis that has the greatest length at every size.
+
+    An axis along a loop that data ends has no other, and lowering keeps one element of it.
+    """
+
+    def follows_data(buffer: Buffer, axis: int) -> bool:
+        return any(
+            loop.var in use.access.indices[axis].variables and is_ended_by_data(loop)
+            for use in uses(kernel)[buffer]
+            for loop in use.site.loops
+        )
+
+    return [
+        buffer
+        for buffer in kernel.temporaries
+        for axis, length in enumerate(buffer.lengths)
+        if not length.terms and length.constant >= LONG and not follows_data(buffer, axis)
+    ]
 
 
 def kept_open(before: Kernel, after: Kernel) -> Kernel:
@@ -86,7 +102,7 @@ def kept_open(before: Kernel, after: Kernel) -> Kernel:
             hint=_HINT,
         )
     after = fitted(after, before)
-    if not has_data_loops(after) and len(vast := _unmeasured(after)) > len(_unmeasured(before)):
+    if len(vast := _unmeasured(after)) > len(_unmeasured(before)):
         reason = f"cannot prove how long {vast[-1].name} has to be at each size"
         raise ScheduleError(reason, hint=_HINT, is_certain=False)
     for loop in reversed(endless_loops(after)):

@@ -1,10 +1,12 @@
 """Calling a function as Python and as a kernel, and comparing all that can be seen."""
 
+import textwrap
 import warnings
 
 import numpy as np
 
 import workbench as wb
+from tests.frontend.function_fuzzer import run_cell
 
 
 def copied(value):
@@ -45,6 +47,22 @@ def agrees(function, *arguments, **named):
     kernel = wb.kernel(function)
     assert_same(outcome(kernel, arguments, named), outcome(function, arguments, named))
     return kernel
+
+
+def plain(kernel):
+    """The function on its loops as they are written, which is sooner built."""
+
+    def run(*arguments, **named):
+        typed = kernel.for_arguments(*arguments, **named)
+        assert wb.parse(typed.script()) == typed
+        return wb.build(typed)(*arguments, **named)
+
+    return run
+
+
+def function_of(parameters, body):
+    text = f"import numpy as np\ndef f({parameters}):\n" + textwrap.indent(body, "    ") + "\n"
+    return run_cell(text, f"<{hash(text)}>")["f"]
 
 
 def numbers(*shape, dtype=np.float64):

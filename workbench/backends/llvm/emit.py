@@ -29,7 +29,7 @@ from workbench.backends.llvm.polling import (
 )
 from workbench.backends.llvm.transposes import RUN, preload_transposed
 from workbench.backends.llvm.values import ValueEmitter, padded_width
-from workbench.ir.dtypes import boolean, i64
+from workbench.ir.dtypes import i64
 from workbench.ir.expr import TRUE, all_of, holds
 from workbench.ir.index import Index, Var
 from workbench.ir.program import LoopKind

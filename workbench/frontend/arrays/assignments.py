@@ -93,7 +93,7 @@ class ArrayAssignments(ArrayExpressions):
             raise TypingError("only a tuple or an array can be unpacked")
         if count not in (None, len(found)):
             raise ArgumentError(f"there are {len(found)} values for {count} names")
-        return found
+        return tuple(found)
 
     def assign(self, target: ast.expr, value: Any) -> list[Statement]:
         with self.reading(target):

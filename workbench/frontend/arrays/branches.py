@@ -19,7 +19,7 @@ from workbench.frontend.arrays.values import Array, Layout, Memory, computed
 from workbench.frontend.calls import Exit, Step
 from workbench.frontend.captures import Unusable
 from workbench.frontend.expressions import Variable
-from workbench.ir.expr import TRUE, Buffer, Expr, Load, index_value, loads
+from workbench.ir.expr import FALSE, TRUE, Buffer, Expr, Load, index_value, loads
 from workbench.ir.index import Index
 from workbench.ir.program import Statement
 from workbench.ir.scalars import Scalar, TypingError
@@ -132,18 +132,12 @@ class BranchParser(ArrayAssignments):
                 return []
             case ast.Delete() if all(isinstance(each, ast.Name) for each in node.targets):
                 return []
-            case ast.Assert() if (holding := self.condition(node.test)) == TRUE:
-                return []
             case ast.Assert() | ast.Raise():
-                is_sure = (
-                    isinstance(node, ast.Raise) or not holding.variables and not loads(holding)
-                )
-                if (
-                    is_sure
-                    and self.assumed.has_call
-                    and not self.loops
-                    and self.conditions == ALWAYS
-                ):
+                holding = self.condition(node.test) if isinstance(node, ast.Assert) else FALSE
+                if holding == TRUE:
+                    return []
+                is_reached = not self.loops and self.conditions == ALWAYS
+                if holding == FALSE and is_reached and self.assumed.has_call:
                     raise ArgumentError("the function refuses these arguments")
                 if isinstance(node, ast.Raise):
                     raise TypingError(
@@ -257,7 +251,8 @@ class BranchParser(ArrayAssignments):
     def set_result(self, node: ast.Return, exit: Exit, position: int, value: Any) -> None:
         assert exit.results is not None
         if not isinstance(kept := exit.results[position], Array):
-            return super().set_result(node, exit, position, value)
+            super().set_result(node, exit, position, value)
+            return
         x = self.same_shape([kept, self.as_array(value)])[1]
         if x.dtype is not kept.dtype:
             raise TypingError(f"this {_UNLIKE.reason}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -59,7 +59,7 @@ class ArrayExpressions(IndexParser):
 
     def outside(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Constant):
-            base = node
+            base: ast.expr = node
             while isinstance(base, ast.Attribute | ast.Subscript):
                 base = base.value
             if base is node or not _holds_data(self.outside(base)):
@@ -214,7 +214,7 @@ class ArrayExpressions(IndexParser):
             return owner.values.dtype if name == "dtype" else reducing.length_of(self, owner, True)
         if isinstance(owner, Array | Selection | Scalar):
             x = self.as_array(owner)
-            known = {
+            known: dict[str, Callable[[], Any]] = {
                 "shape": lambda: making.shape_of(self, x),
                 "size": lambda: number_of(product(x.shape)),
                 "ndim": lambda: number_of(x.rank),
@@ -281,7 +281,7 @@ class ArrayExpressions(IndexParser):
         if isinstance(op, ast.Is | ast.IsNot) and (first is NONE or second is NONE):
             return scalars.number((first is second) != is_denied)
         if isinstance(op, ast.In | ast.NotIn) and type(second) is tuple:
-            found = FALSE
+            found: Expr = FALSE
             for each in second:
                 found = call("or", found, self.scalar(self.compared(ast.Eq(), first, each)).expr)
             return Scalar(call("not", found) if is_denied else found, True)
@@ -303,7 +303,7 @@ class ArrayExpressions(IndexParser):
     def are_same(self, first: Any, second: Any) -> Expr:
         """Whether two tuples, types, strings or None are equal."""
         if type(first) is type(second) is tuple:
-            same = TRUE if len(first) == len(second) else FALSE
+            same: Expr = TRUE if len(first) == len(second) else FALSE
             for pair in zip(first, second, strict=False):
                 same = call("and", same, self.scalar(self.compared(ast.Eq(), *pair)).expr)
             return same

@@ -166,7 +166,7 @@ class IndexParser(ShapeParser):
             if index is not None:
                 place = index if knows(index) else index + end
                 knows(end - (step < 0) - place if is_upper else place + (step < 0))
-        start, _, count = selection(slice(*ends, step), length, tuple(facts))
+        start, _, count = selection(slice(ends[0], ends[1], step), length, tuple(facts))
         count = plain(unclamped(count)) if self.always(unclamped(count)) else count
         if is_of_sizes(index_value(Index.of(count))) and self.always(-unclamped(count)):
             count = 0

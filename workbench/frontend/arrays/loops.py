@@ -24,7 +24,7 @@ from workbench.frontend.captures import items_of
 from workbench.frontend.expressions import Variable
 from workbench.frontend.loops import jumps
 from workbench.ir import scalars
-from workbench.ir.expr import TRUE, Const, call, holds, index_value
+from workbench.ir.expr import TRUE, Const, Expr, call, holds, index_value
 from workbench.ir.index import Index
 from workbench.ir.program import LoopKind, Statement
 from workbench.ir.scalars import Scalar, TypingError
@@ -269,7 +269,12 @@ class ArrayLoops(BranchParser):
         sources = {*loop.needs.lent.get(name, ()), *(value.doubt.sources if value.doubt else ())}
         if is_shared and isinstance(value.owner, Memory):
             sources.add(value.owner.buffer.name)
-        return self.doubted(cell, sources, lambda: self.peel(loop) or refuse_sharing())  # type: ignore[func-returns-value]
+
+        def settle() -> None:
+            if not self.peel(loop):
+                refuse_sharing()
+
+        return self.doubted(cell, sources, settle)
 
     def peel(self, loop: _Carrying) -> bool:
         """Have the next reading write out the first iteration, if that can be done."""
@@ -315,7 +320,7 @@ class ArrayLoops(BranchParser):
         group = self.names.get(node.target.id) if loop.walk and isinstance(node, ast.For) else None  # type: ignore[attr-defined]
         for count in range(len(loop.states)):
             outer, self.before = self.before, []
-            condition = TRUE
+            condition: Expr = TRUE
             if loop.walk and group and isinstance(loop.node, ast.For):
                 turn = group.expr.as_index() * len(loop.states) + count
                 condition = holds(loop.walk.count - 1 - turn)
@@ -345,7 +350,7 @@ class ArrayLoops(BranchParser):
             self.is_settled = False
 
     def close(self, loop: _Carrying, turns: int | None) -> None:
-        """End an iteration: the last of so many `turns`, or by `continue` (-1) or `break` (None)."""
+        """End an iteration: the last of some `turns`, or by `continue` (-1) or `break` (None)."""
         node, needs = loop.node, loop.needs
         live = self.live.after[node] if turns is None else self.live.between[node]
         if turns and turns > 0:

@@ -162,11 +162,9 @@ class FunctionReader(ArrayLoops):
             if isinstance(note, ast.Subscript) and self.dtype(note.value):
                 found[name] = buffer = declarations.buffer_type(self, name, note)
                 for dim, length in zip(buffer.lengths, np.shape(value), strict=False):
-                    unknown = [x for x in dim.terms if getattr(x[0], "name", "") not in sizes]
-                    if len(dim.terms) == len(unknown) == 1:
-                        sizes[dim.terms[0][0].name] = max(
-                            (length - dim.constant) // dim.terms[0][1], 0
-                        )  # type: ignore[union-attr]
+                    if len(dim.terms) == 1 and isinstance(size := dim.terms[0][0], Size):
+                        value_here = max((length - dim.constant) // dim.terms[0][1], 0)
+                        sizes.setdefault(size.name, value_here)
             elif note is not None and value is not None:
                 found[name] = declarations.scalar_type(self, note)
                 if self.dotted(note) == "numpy.ndarray" and not isinstance(value, np.ndarray):

@@ -103,7 +103,7 @@ class ShapeParser(StorageParser):
         return result if made.rank else made.scalar()
 
     def beside(self, value: Any, selection: Selection) -> Any:
-        """What goes with the values of a selection: another by the same mask, or a part of a row."""
+        """What goes with a selection's values: another by the same mask, or a part of a row."""
         mask = selection.mask
         if (
             isinstance(value, Scalar | Array)

@@ -70,12 +70,12 @@ class RegisterTiles(BlockSketch):
         most = math.ceil(columns.extent / nest.lanes)
         steps = nest.reductions[-1].extent // roles.group
         # LLVM regroups integer sums, and with four steps to regroup it runs out of registers.
-        unrolls = (2, 4) if nest.output.buffer.dtype.is_float else (2,)
+        unrolls: tuple[int, ...] = (2, 4) if nest.output.buffer.dtype.is_float else (2,)
         unrolls = () if roles.window or nest.is_typical else unrolls
         tallest = min(rows, 8) if nest.is_typical else rows
         # A dense panel that is read only once would come from memory just as it does for a copy.
-        is_streamed = rows == 1 and not roles.dot_product and roles.is_dense
-        is_kept = roles.panel_axis is None or roles.is_grouped or is_streamed
+        is_read_once = rows == 1 and not roles.dot_product and roles.is_dense
+        is_kept = roles.panel_axis is None or roles.is_grouped or is_read_once
         packs = ("no",) if is_kept else ("no", "block", "whole")
         shared, is_wide = roles.shared, roles.widens(roles.shared)
         # A dense operand of the right type is as fast where it lies.

@@ -56,6 +56,25 @@ def _swapped(at: IndexParser, a: Any, axis1: Any, axis2: Any) -> Array:
     return _permuted(x, [{one: other, other: one}.get(n, n) for n in range(x.rank)])
 
 
+@numpy(GROUP, "moveaxis")
+def _moved(at: IndexParser, a: Any, source: Any, destination: Any) -> Array:
+    x = at.as_array(a)
+    old, new = at.axes(source, x.rank), at.axes(destination, x.rank)
+    if len(old) != len(new):
+        raise ArgumentError(f"there are {len(new)} places for {len(old)} axes")
+    moved, rest = dict(zip(new, old, strict=True)), (n for n in range(x.rank) if n not in old)
+    return _permuted(x, [moved[n] if n in moved else next(rest) for n in range(x.rank)])
+
+
+@numpy(GROUP, "take", "take")
+def _taken(at: IndexParser, a: Any, indices: Any, axis: Any = None) -> Any:
+    x, places = ravel(at, a) if axis is None else at.as_array(a), at.as_array(indices)
+    if not places.dtype.is_integer:
+        raise TypingError("take needs integers")
+    key = (*[_ALL] * at.axes(axis, x.rank)[0], places if places.rank else indices)
+    return found.copy() if isinstance(found := at.indexed(x, key), Array) else found
+
+
 @numpy(GROUP, "flip")
 def _flipped(at: IndexParser, m: Any, axis: Any = None) -> Array:
     x = at.as_array(m)
@@ -148,13 +167,13 @@ def _reshaped(at: IndexParser, a: Any, shape: Any) -> Array:
     is_view = x.layout is Layout.DENSE or [n for n in old if n != 1] == [
         n for n in matched if n != 1
     ]
-    return made if is_view or not x.owner else _perhaps_a_copy(at, made)
+    return made if is_view or not x.owner else perhaps_a_copy(at, made)
 
 
-def _perhaps_a_copy(at: IndexParser, x: Array) -> Array:
+def perhaps_a_copy(at: IndexParser, x: Array) -> Array:
     def refuse() -> None:
         raise TypingError(
-            "a reshape of an array with gaps, or of a transposed one, may be a view or a copy, "
+            "of an array with gaps, or a transposed one, numpy may make a view or a copy here, "
             "which matters once either is written; add .copy() to it"
         )
 
@@ -175,7 +194,7 @@ def ravel(at: IndexParser, a: Any) -> Array:
 def _flat(at: IndexParser, x: Array) -> Array:
     if x.layout is Layout.DENSE or not x.owner:
         return _reshaped(at, x, number_of(-1))
-    return _perhaps_a_copy(at, x) if x.rank == 1 else _reshaped(at, x, number_of(-1))
+    return perhaps_a_copy(at, x) if x.rank == 1 else _reshaped(at, x, number_of(-1))
 
 
 @numpy(GROUP, methods="flatten")
@@ -189,7 +208,7 @@ def diagonal(at: IndexParser, a: Any) -> Array:
     if x.rank != 2:
         raise TypingError("only a matrix has a diagonal here")
     at.always(Index.of(x.shape[1]) - x.shape[0])
-    length = extreme("min", *x.shape, at.assumed.guards)
+    length = extreme("min", x.shape[0], x.shape[1], at.assumed.guards)
     return x.view(Tensor((length,), x.dtype, lambda p: x.tensor.at([*p, *p])), Layout.ORDERED)
 
 

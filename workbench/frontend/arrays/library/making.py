@@ -13,7 +13,7 @@ from workbench.builder import tensors
 from workbench.builder.lengths import Shape, extreme, steps_between
 from workbench.builder.tensors import Tensor
 from workbench.frontend.arrays.indexing import IndexParser
-from workbench.frontend.arrays.library.arranging import band, diagonal
+from workbench.frontend.arrays.library.arranging import band, diagonal, perhaps_a_copy
 from workbench.frontend.arrays.library.ufuncs import converted, tensor_of
 from workbench.frontend.arrays.shapes import number_of
 from workbench.frontend.arrays.table import numpy
@@ -89,6 +89,14 @@ def _array(at: IndexParser, object: Any, dtype: Any = None) -> Array:
 def _as_array(at: IndexParser, a: Any, dtype: Any = None) -> Array:
     is_kept = isinstance(a, Array) and at.dtype_of(dtype, a.dtype) is a.dtype
     return a if is_kept else _array(at, a, dtype)
+
+
+@numpy(GROUP, "ascontiguousarray")
+def _contiguous(at: IndexParser, a: Any, dtype: Any = None) -> Array:
+    x = _as_array(at, a, dtype)
+    if x.layout is not Layout.DENSE and x.owner:
+        x = perhaps_a_copy(at, x)
+    return replace(x if x.rank else x.view(x.tensor[None]), layout=Layout.DENSE)
 
 
 @numpy(GROUP, "identity")

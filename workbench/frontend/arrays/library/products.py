@@ -118,6 +118,11 @@ def _dot(at: IndexParser, a: Any, b: Any) -> Any:
     return _contracted(at, f"{first}k,{second}kj->{first}{second}j", [x, y], False)
 
 
+@numpy(GROUP, "vdot")
+def _flat_dot(at: IndexParser, a: Any, b: Any) -> Array:
+    return matmul(at, ravel(at, a), ravel(at, b))
+
+
 @numpy(GROUP, "outer")
 def _outer(at: IndexParser, a: Any, b: Any) -> Any:
     x = ravel(at, a)

@@ -47,13 +47,13 @@ class _Terms(NamedTuple):
         at.unclaimed = made
         return made
 
-    def count(self, at: IndexParser) -> Tensor:
+    def counted(self, at: IndexParser) -> Tensor:
         if self.mask is None:
             return tensors.as_tensor(number_of(product(self.x.shape[n] for n in self.axes)))
         return self.combined(at, "count", "add", tensors.full(self.x.shape, 1, i64))
 
     def mean(self, at: IndexParser, word: str, terms: Tensor, fewer: Any = None) -> Tensor:
-        total, count = self.combined(at, word, "add", terms), self.count(at)
+        total, count = self.combined(at, word, "add", terms), self.counted(at)
         if fewer is not None:
             count = tensors.maximum(count - at.as_array(fewer).tensor, 0)
         return total / tensors.cast(count, total.dtype)

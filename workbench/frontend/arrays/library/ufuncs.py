@@ -31,6 +31,12 @@ def _sign(x: Scalar) -> Scalar:
     return choose(binary("lt", zero, x).expr, one, negative)
 
 
+def _reciprocal(x: Scalar) -> Scalar:
+    if not x.dtype.is_float:
+        raise TypingError("the reciprocal of an integer is mostly 0; write 1 / x")
+    return binary("div", number(1), x)
+
+
 def _hypot(x: Scalar, y: Scalar) -> Scalar:
     """Scaled by the greater, since the squares may overflow."""
     sides = unary("abs", x), unary("abs", y)
@@ -85,6 +91,7 @@ _CONVERTING: dict[str, _Formula] = {
     "positive": lambda x: x,
     "invert": partial(unary, "invert"),
     "square": lambda x: binary("mul", x, x),
+    "reciprocal": _reciprocal,
     "sign": _sign,
     "hypot": _hypot,
     "fmax": partial(_ignoring_nan, "max"),

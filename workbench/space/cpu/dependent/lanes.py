@@ -168,7 +168,7 @@ class _Lanes(NamedTuple):
 
 
 def _is_too_costly(kernel: Kernel, block: Block, innermost: Loop) -> bool:
-    """Whether lanes fetched one by one gain too little for the code that open sizes make of them."""
+    """Whether lanes fetched one by one gain too little for the code that open sizes need."""
     if not is_typical(kernel):
         return False
     is_light = arithmetic(block) < len(block.loads) and is_independent(kernel, innermost)
