@@ -40,6 +40,17 @@ def test_what_comes_before_and_after_it_is_fused():
     assert len(checked(net, net.Reshape(y, np.int64([2, 9, 12])))) == 1
 
 
+def test_a_target_keeps_a_model_from_online_softmax():
+    net = Net(opset=23)
+    x = net.input((1, 1, 32, 4), "x")
+    proto = net.model(net.Attention(x, x, x))
+    model = wb.load_onnx(proto)
+    for is_online in True, False:
+        run = wb.build(model, wb.Target(online_softmax=is_online))
+        assert_agrees(run, proto, net.feeds)
+        assert any(x.name == "shrink" for each in run._built for x in each.blocks) == is_online
+
+
 def test_a_mask_with_an_open_length():
     def masked(length):
         net = Net(opset=23)

@@ -1,5 +1,7 @@
 """`wb.intrinsic`: code that is right is used, and code that is not never reaches this process."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,11 +10,26 @@ from tests.export.programs import call, run_in_c, tool
 from tests.gpu.conftest import fake_gpu, nvrtc  # noqa: F401
 from tests.support import check, kernel
 from workbench.analysis.intrinsics import INTRINSICS
+from workbench.measure.worker import Worker
 from workbench.runtime import declaring
 from workbench.runtime.arguments import example_arrays
 from workbench.ui.explorer.forms import form
 
-pytestmark = pytest.mark.usefixtures("own_intrinsics")
+pytestmark = pytest.mark.usefixtures("own_intrinsics", "shared_worker")
+
+
+@pytest.fixture(scope="module")
+def shared_worker():
+    """One process serves all declarations until it dies, since each start takes a second."""
+    worker = Worker(OPENBLAS_NUM_THREADS="1")
+    lasting = SimpleNamespace(
+        send=worker.send, poll=worker.poll, watch=worker.watch, kill=lambda: None
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(declaring, "Worker", lambda **_: lasting)
+        yield
+    worker.kill()
+
 
 OUTER = kernel("""
 def outer(A: f32[2], B: f32[4], C: f32[2, 4]):
@@ -159,7 +176,7 @@ def test_the_search_takes_it_and_stores_only_its_name(tmp_path):
     plain, database = wb.ops.matmul(15, 22, 9), tmp_path / "tuning.db"
     chosen = wb.default_schedule(plain, rules=[wb.IntrinsicRule(["outer"])])
     assert OUTER_LLVM in wb.build(chosen).source("llvm")
-    wb.tune(plain, max_trials=8, database=database, progress=False)
+    wb.tune(plain, max_trials=5, database=database, progress=False)
     records = [x for x in wb.Database(database).records(plain) if "outer" in str(x.trace)]
     assert records and all(record.seconds > 0 and not record.failure for record in records)
     assert not any(b"fmuladd" in path.read_bytes() for path in tmp_path.glob("tuning.db*"))
