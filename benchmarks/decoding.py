@@ -9,6 +9,7 @@ A turn is a whole generation, prompt included. Both sides must pick the same tok
 import argparse
 import mmap
 import time
+from functools import partial
 from pathlib import Path
 
 import fair
@@ -20,6 +21,9 @@ import workbench as wb
 MODELS = [f"distilgpt2{x}" for x in ("", "-opset23", "-torchscript", "-q4", "-q4-int8", "-q4-qdq")]
 #: "The capital of France is a city that"
 PROMPT = [464, 3139, 286, 4881, 318, 257, 1748, 326]
+#: By default ONNX Runtime rounds what multiplies dequantized 4-bit weights to bytes, which the
+#: model does not ask for. It is timed so, but gives the expected tokens with this setting.
+UNROUNDED = "session.qdq_matmulnbits_accuracy_level", "1"
 
 
 def generate(call, caches, count):
@@ -60,8 +64,9 @@ def compare(name, options):
         generate(run, caches, options.tokens)
     growth = resident_bytes() - before
     peer = networks.session(path, options.threads)
-    calls = {"ours": run, "peer": lambda feeds: peer.run(None, feeds)}
-    expected, _ = generate(calls["peer"], caches, options.tokens)
+    calls = {"ours": run, "peer": partial(peer.run, None)}
+    oracle = networks.session(path, options.threads, settings=[UNROUNDED])
+    expected, _ = generate(partial(oracle.run, None), caches, options.tokens)
 
     def timer(call):
         def turn():
@@ -73,7 +78,7 @@ def compare(name, options):
 
     timers = {side: timer(call) for side, call in calls.items()}
     ours, theirs = fair.in_turns(timers, options.threads, options.turns).values()
-    error = networks.relative_error(run(feeds), peer.run(None, feeds))
+    error = networks.relative_error(run(feeds), oracle.run(None, feeds))
     same = next((n for n, x in enumerate(tokens) if x != expected[n]), len(tokens))
     print(
         f"  {options.tokens / ours:.0f} tokens a second, ONNX Runtime "

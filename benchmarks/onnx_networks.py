@@ -12,11 +12,13 @@ LIGHT = sorted(path.stem.removeprefix("light_") for path in LIGHT_FOLDER.glob("*
 DOWNLOADS = Path(tempfile.gettempdir()) / "loop-workbench-models"
 
 
-def session(model, threads=1, optimised=True):
+def session(model, threads=1, optimised=True, settings=()):
     import onnxruntime  # The tests need the rest of this file on Pythons that it has no wheel for.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for name, value in settings:
+        options.add_session_config_entry(name, value)
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
