@@ -79,7 +79,8 @@ def cache_sizes(*triples):
 @pytest.mark.parametrize("target", ["cpu", "reference", "emulator"])
 def test_a_decoder_serves_every_length_of_its_cache(target):
     net, outputs = decoder_layer()
-    points = [(1, 5, 0), (1, 1, 5), (2, 3, 7)] + [(3, 19, 21), (1, 1, 39)] * (target == "cpu")
+    points = [(1, 5, 0), (1, 1, 5), (2, 3, 7)]
+    points += [(3, 19, 21), (1, 1, 39), (11, 1, 4)] * (target == "cpu")
     model, _ = agrees_at(net, outputs, cache_sizes(*points), target)
     assert model.inputs["mask"] == ("batch", "past + tokens")
     assert [*model.outputs.values()][1] == ("batch", 2, "past + tokens", 8)
@@ -228,7 +229,8 @@ def test_one_token_of_one_sequence_has_kernels_of_its_own():
 
     run = wb.build(model)
     assert open_sizes(run, (1, 1, 9)) == ()
-    assert open_sizes(run, (2, 1, 9)) == open_sizes(run, (1, 2, 9)) == ("batch", "tokens")
+    assert open_sizes(run, (2, 1, 9)) == ("batch",)
+    assert open_sizes(run, (1, 2, 9)) == ("batch", "tokens")
     model.use("gemm_0", wb.Schedule(model.task("gemm_0").kernel))
     assert open_sizes(wb.build(model), (1, 1, 9)) == ("batch", "tokens")
 

@@ -38,13 +38,19 @@ def _caches(graph: Graph) -> Iterator[tuple[GraphNode, GraphNode, Index]]:
                 yield before, after, growth
 
 
-def sizes_of_a_step(graph: Graph) -> dict[str, int]:
-    """The open sizes that are 1 where a model with a cache takes one token of one sequence."""
-    found: dict[str, int] = {}
+def sizes_of_a_step(graph: Graph) -> tuple[dict[str, int], dict[str, int]]:
+    """The open sizes that are 1 where a model with a cache takes one token of one sequence.
+
+    First those that count the tokens, then those that count the sequences.
+    """
+    tokens: dict[str, int] = {}
+    batch: dict[str, int] = {}
     for before, after, growth in _caches(graph):
-        batch = before.shape[:1] if before.shape[0] == after.shape[0] else ()
-        found |= {size.name: 1 for size in map(size_of, (*batch, growth)) if size}
-    return found
+        if size := size_of(growth):
+            tokens[size.name] = 1
+        if before.shape[0] == after.shape[0] and (size := size_of(before.shape[0])):
+            batch[size.name] = 1
+    return tokens, batch
 
 
 def sizes_of_masks(graph: Graph, typical: Mapping[str, int]) -> dict[str, int]:

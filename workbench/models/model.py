@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ from workbench.models.outline import Outline, Stepping, outline_of
 from workbench.models.plan import Plan
 from workbench.models.rewrites import PATTERNS, simplified
 from workbench.models.runner import ModelExecutable
-from workbench.runtime.by_size import Variant
+from workbench.runtime.by_size import Sizes, Variant
 from workbench.schedule.schedule import Schedule
 from workbench.target import Target, as_target
 from workbench.tuner.database import Database, as_database, best_kernel
@@ -32,6 +32,8 @@ TuningList: TypeAlias = Iterable[str] | str | None
 Schedules: TypeAlias = Mapping[str, Schedule | list[tuple[Mapping[str, int], Schedule]]]
 #: How many of a model's latest tuning lists a build looks through.
 REMEMBERED_LISTS = 4
+#: Where a decoder takes one token of each of several sequences, schedules suit so many.
+USUAL_SEQUENCES = 8
 
 
 def _entries(tuning_list: TuningList) -> list[str]:
@@ -191,29 +193,41 @@ class Model:
                 variants[task.name] = [Variant({}, task.kernel)]
             else:
                 variants[task.name] = stored_variants(task.kernel, target, database, task.sizes)
-        stepping = self._stepping(layers, variants, target, database)
-        return outline_of(self.name, layers, variants, self._domain, stepping)
+        steppings = tuple(self._steppings(layers, variants, target, database))
+        return outline_of(self.name, layers, variants, self._domain, steppings)
 
-    def _stepping(
+    def _steppings(
         self,
         layers: Layers,
         variants: Mapping[str, Sequence[Variant]],
         target: Target,
         database: Database,
-    ) -> Stepping:
-        """A product of one row wants another schedule than a product of many."""
-        sizes, kernels = sizes_of_a_step(self._graph), {}
-        for task in layers.tasks if target.kind != "reference" else ():
-            own = {name: sizes[name] for name in task.sizes if name in sizes}
-            if not own or any(own.items() <= x.sizes.items() for x in variants[task.name]):
-                continue
-            if (task.layer, target.kind) in self._own or database.pinned(task.kernel, target):
-                continue
-            if not unmet_requirement(task.kernel, own):
-                typical = {name: n for name, n in task.sizes.items() if name not in own}
-                fixed = specialized(task.kernel, own)
-                kernels[task.name] = best_kernel(fixed, target, database, typical)
-        return Stepping(sizes, kernels)
+    ) -> Iterator[Stepping]:
+        """A product of one row wants another schedule than a product of many.
+
+        So does one with a row for each of several sequences, which should read its weights once.
+        """
+
+        def kernels(tasks: Iterable[Task], sizes: Sizes, usual: Sizes) -> dict[str, Kernel]:
+            found = {}
+            for task in tasks if target.kind != "reference" else ():
+                own = {name: sizes[name] for name in task.sizes if name in sizes}
+                if not own or any(own.items() <= x.sizes.items() for x in variants[task.name]):
+                    continue
+                if (task.layer, target.kind) in self._own or database.pinned(task.kernel, target):
+                    continue
+                if not unmet_requirement(task.kernel, own):
+                    typical = {x: usual.get(x, n) for x, n in task.sizes.items() if x not in own}
+                    fixed = specialized(task.kernel, own)
+                    found[task.name] = best_kernel(fixed, target, database, typical)
+            return found
+
+        tokens, batch = sizes_of_a_step(self._graph)
+        if tokens or batch:
+            yield Stepping(tokens | batch, kernels(layers.tasks, tokens | batch, {}))
+        if tokens and batch:
+            summing = (x for x in layers.tasks if any("reduce" in b.kinds for b in x.layer.blocks))
+            yield Stepping(tokens, kernels(summing, tokens, dict.fromkeys(batch, USUAL_SEQUENCES)))
 
     def plan(
         self,

@@ -80,7 +80,7 @@ def _with_room_to_grow(size: int) -> int:
 
 
 class Stepping(NamedTuple):
-    """Kernels for the calls in which a model with a cache takes one token of one sequence."""
+    """Kernels for the calls in which a model with a cache takes one token."""
 
     #: The sizes of those calls, which are fixed in the kernels.
     sizes: Sizes
@@ -101,7 +101,8 @@ class Outline:
     weights: Array
     #: The types of the inputs and outputs that callers know by a narrower one.
     narrow: Mapping[str, str]
-    stepping: Stepping
+    #: A call takes the first that has its sizes.
+    steppings: tuple[Stepping, ...]
 
     @cached_property
     def _demands(self) -> tuple[list[Kernel], dict[Index, Kernel]]:
@@ -158,15 +159,15 @@ class Layout:
         self._lengths: dict[Length, int] = {}
         rooms = [math.prod(self.numbers(shape)) * dtype.bytes for shape, dtype in outline.kinds]
         outline.check(self.values, sizes)
-        is_step = bool(outline.stepping.sizes) and outline.stepping.sizes.items() <= sizes.items()
-        if is_step:
+        step = next((x for x in outline.steppings if x.sizes.items() <= sizes.items()), None)
+        if step:
             rooms = [*map(_with_room_to_grow, rooms)]
         self.offsets, self.arena_bytes = outline.arrangement(tuple(map(rounded, rooms)))
         self.tables = tuple(
             (self.slot(x), table.made([*map(self._value, table.lengths)], self.numbers(x.shape)))
             for x, table in outline.tables
         )
-        stepping = outline.stepping.kernels if is_step else {}
+        stepping = step.kernels if step else {}
         #: The scheduled kernel of each task.
         self.kernels = {
             name: stepping.get(name) or min(each, key=lambda x: distance(x.sizes, sizes)).kernel
@@ -223,7 +224,7 @@ def outline_of(
     layers: Layers,
     variants: Mapping[str, Sequence[Variant]],
     domain: Domain,
-    stepping: Stepping,
+    steppings: tuple[Stepping, ...],
 ) -> Outline:
     graph = layers.graph
     packed: dict[Any, tuple[Slot, Parameter]] = {}
@@ -282,5 +283,5 @@ def outline_of(
         placed,
         weights,
         graph.narrow,
-        stepping,
+        steppings,
     )

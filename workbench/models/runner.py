@@ -94,7 +94,7 @@ class ModelExecutable:
         self.target = target
         self._outline = outline
         scheduled = [each.kernel for variants in outline.variants.values() for each in variants]
-        scheduled += outline.stepping.kernels.values()
+        scheduled += (kernel for each in outline.steppings for kernel in each.kernels.values())
         self._built = {each: build_kernel(each, target) for each in dict.fromkeys(scheduled)}
         self._kind = _STATES.get(target.kind, RunState)
         self._spare: list[RunState] = []
