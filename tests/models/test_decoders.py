@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 import workbench as wb
-from tests.models.support import assert_agrees
+from tests.models.support import Net, assert_agrees
 from workbench import onnx_backend
 
 HEADER = '<ir_version: 9, opset_import: ["": 17]>'
@@ -80,3 +80,12 @@ def test_a_made_up_mask_covers_the_cache():
     model = wb.load_onnx(proto)
     assert model.sizes == {"tokens": 192, "past": 192, "total": 384}
     assert wb.build(model).profile(seconds=0).keys() == {"concat_0", "gather_0"}
+
+
+def test_one_row_reads_several_panels_side_by_side():
+    net = Net()
+    proto = net.model(net.MatMul(net.input((1, 512)), net.weights(512, 3070)))
+    model = wb.load_onnx(proto)
+    assert_agrees(wb.build(model), proto, net.feeds)
+    (kernel,) = model.plan(wb.Target("cpu", 2, arch="avx512")).kernels.values()
+    assert "vectorized(256)" in kernel.script()
