@@ -156,7 +156,7 @@ def test_loops_have_the_users_names_and_lines_and_no_needless_temporary():
     typed = wb.kernel(standardise).for_arguments(numbers(9, 5))
     assert [each.name for each in typed.temporaries if len(each.shape) == 2] == ["centred"]
     first = standardise.__code__.co_firstlineno
-    assert {block.source.line - first for block in typed.blocks} == {1, 2}
+    assert {block.source.number - first for block in typed.blocks} == {1, 2}
     fused = function_of("a, b", "c = a * 2 + b\nd = np.exp(c)\na[1:-1] += d[1:-1] - b[2:]")
     assert not wb.kernel(fused).for_arguments(numbers(9), numbers(9)).temporaries
 

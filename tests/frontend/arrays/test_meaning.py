@@ -53,7 +53,7 @@ x[p] = 1; A[p] += A; h[p] = h; p[p] = p[::-1]
 row = A[1]; row += 1; column = A.T[0]; column[::2] = 7; flat = T.reshape(-1); flat[1] = 0
 old = x * 2; kept = x.copy(); x[:] = 0; return old, kept
 b = a = np.zeros(3); a[0] = 1; return b
-a = np.empty(3); a.fill(k); b = np.empty_like(A); b[:] = y; c = np.ndarray(2); c[:] = 1; return a, b, c
+a, b, c = np.empty(3), np.empty_like(A), np.ndarray(2); a.fill(k); b[:] = c[:] = 1; return a, b, c
 np.fill_diagonal(A, 0); np.multiply(x, 2, out=x); np.sum(A, axis=0, out=y)
 x[0], x[1] = x[1], x[0]; A[[0, 1]] = A[[1, 0]]; A[0], A[1] = A[1], A[0]
 n, m = A.shape; a, b = T.transpose(1, 0, 2); return a - b, n * m

@@ -2,6 +2,6 @@
 
 The parser goes on from that of the kernel language, in layers: `storage` decides what gets a
 buffer, `shapes` makes lengths agree, `indexing` takes views, `expressions` and `assignments` read
-those, `flow` reads loops and branches, and `reading` a whole function. `table` lists numpy's
-functions, which `library` writes with the `builder` package.
+those, `branches` and `loops` the statements, and `reading` a whole function. `table` lists
+numpy's functions, which `library` writes with the `builder` package.
 """

@@ -432,7 +432,8 @@ class ArrayExpressions(IndexParser):
             return reducing.total(self, x, number_of(0), dtype)
         if name not in METHODS or elements.rank != 1:
             raise TypingError(f"{name}(...) takes a vector or a tuple here")
-        return METHODS[name].run(self, x)
+        found = self.scalar(METHODS[name].run(self, x))
+        return Scalar(found.expr, name in ("any", "all"))
 
 
 def _holds_data(found: Any) -> bool:

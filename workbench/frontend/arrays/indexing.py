@@ -173,7 +173,11 @@ class IndexParser(ShapeParser):
         if loads(index_value(Index.of(count))):
             kept = self.steady_index(Index.of(count), "length")
             count = apply("min", kept, room(length, self.facts))
-        return self.steady_index(start, "start"), step, count
+        if loads(index_value(start)):
+            # Unless the slice is empty this changes nothing, but it shows that no sum overflows.
+            kept = self.steady_index(start, "start")
+            start = apply("min", apply("max", kept, 0), room(length, self.facts))
+        return start, step, count
 
     def gathered(self, x: Array, parts: list[Any]) -> Array:
         """What a subscript with integer arrays names. A store to it scatters."""

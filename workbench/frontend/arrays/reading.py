@@ -282,7 +282,8 @@ class FunctionReader(ArrayLoops):
                 if value.weak
                 else results.SCALAR
             )
-            buffer = x.tensor.buffer
+            is_local = isinstance(value, Scalar) and isinstance(value.expr, Load)
+            buffer = value.expr.buffer if is_local else x.tensor.buffer
             if isinstance(x.owner, Memory) and x.owner.is_argument and buffer:
                 return results.ARGUMENT, buffer.name
             if not all(not Index.of(n).variables and Index.of(n).is_affine for n in x.shape):
