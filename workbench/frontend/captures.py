@@ -65,6 +65,8 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, type) and issubclass(value, np.generic):
         return value
+    if type(value).__module__ == "numba.core.types.scalars":
+        return vars(np).get(value.name)  # numba's types have the names of numpy's.
     return NONE if value is None else recognised(value)
 
 

@@ -11,6 +11,7 @@ from workbench.schedule.schedule import Schedule
 from workbench.space.catalog import RejectedError, postprocess, schedule_by_default
 from workbench.space.common_steps import at_typical_sizes, working_kernel
 from workbench.space.opening import follow, sizes_for_each
+from workbench.space.scratch import outgrows
 from workbench.space.sketch import Rule
 from workbench.target import Target, as_target
 
@@ -53,6 +54,9 @@ def _schedule_open(
                 postprocess(sch, target)
             except RejectedError as error:
                 raise ScheduleError(error.reason) from None
+            if not target.is_gpu and outgrows(working_kernel(sch), start, typical):
+                raise ScheduleError("its temporaries would grow faster than its arguments")
 
-    twin = at_typical_sizes(working_kernel(sch), typical)
+    start = working_kernel(sch)
+    twin = at_typical_sizes(start, typical)
     schedule_by_default(Schedule(twin, verify_steps=False), target, rules, accept)

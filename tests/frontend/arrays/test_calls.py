@@ -1,6 +1,7 @@
 """A function without types, as its user meets it."""
 
 import pickle
+import re
 import warnings
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from tests.frontend.arrays.support import agrees, assert_same, function_of, numb
 from tests.frontend.function_fuzzer import run_cell
 from workbench import f32
 from workbench.backends.llvm import jit
+from workbench.ir.sizes import sizes_in
 
 N = wb.sizes("N")
 
@@ -111,10 +113,10 @@ def test_a_kernel_with_types_may_use_arrays_too():
 def test_what_numba_has_wrapped_is_read_and_prange_is_checked():
     text = """
 import numpy as np
-from numba import njit, prange
+from numba import float32, njit, prange
 @njit
 def square(v):
-    return v * v
+    return float32(v) * np.full(1, v, float32)[0]
 @njit
 def independent(x):
     total = 0.0
@@ -128,7 +130,10 @@ def chained(x):
         x[i] += x[i - 1]
 """
     stand_in = """
-import sys, types
+class Float:
+    __module__, name, dtype = "numba.core.types.scalars", "float32", np.dtype("f4")
+    def __call__(self, value): return np.float32(value)
+float32 = Float()
 class Wrapped:
     def __init__(self, function): self.py_func = function
     def __call__(self, *given): return self.py_func(*given)
@@ -137,7 +142,7 @@ class prange:
     def __new__(cls, *bounds): return range(*bounds)
 njit = Wrapped
 """
-    scope = SimpleNamespace(**run_cell(text.replace("from numba import njit, prange", stand_in)))
+    scope = SimpleNamespace(**run_cell(re.sub("from numba .*", stand_in, text)))
     with warnings.catch_warnings(action="error"):
         agrees(scope.independent, numbers(50))
     with pytest.warns(UserWarning, match="this prange runs in order"):
@@ -224,3 +229,14 @@ return x[x > 0]"""
 def test_a_refusal_says_what_to_write(body, reason):
     with pytest.raises(wb.ParseError, match=reason):
         wb.kernel(function_of("x", body))(numbers(4))
+
+
+def test_memory_does_not_grow_with_the_steps_of_a_later_call():
+    def forced(u, x, steps):
+        for t in range(steps):
+            force = np.sin(t * x)
+            u[1:] = u[:-1] * force[1:] + force[:-1]
+
+    typed = wb.kernel(forced).for_arguments(numbers(3000), numbers(3000), 500)
+    built = wb.build(wb.default_schedule(typed)).compiled
+    assert built.scratch_bytes(2, dict.fromkeys(sizes_in(typed), 10**6)) < 10**8
