@@ -98,9 +98,9 @@ def test_a_verdict_does_not_wait_for_an_import():
 import workbench as wb
 try:
     wb.parse("""
-def histogram(I: i32[32], H: f32[4]):
+def scatter(I: i32[32], H: f32[4]):
     for i in thread_binding(32, thread="threadIdx.x"):
-        H[I[i]] += 1.0
+        H[I[i]] = f32(i)
 """)
 except wb.ParseError as error:
     print(error)
