@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 #: isl gives up after this many steps, which keeps a refusal quick and repeatable.
 MAX_OPERATIONS = 250_000
+#: After this many, the least point of a set is found one coordinate at a time.
+_LEXMIN_OPERATIONS = 3_000
 
 _lock = threading.RLock()
 
@@ -165,6 +167,24 @@ class Witness(list[int]):
         return shown and f" when {shown}"
 
 
+def _least(points: Any) -> Any:
+    """`lexmin` is quickest, but its numbers can grow until a single step takes seconds."""
+    context = _context()
+    allowed = context.get_max_operations()
+    context.set_max_operations(_LEXMIN_OPERATIONS)
+    context.reset_operations()
+    try:
+        with suppress(_isl().Error):
+            return points.lexmin()
+    finally:
+        context.set_max_operations(allowed)
+        context.reset_operations()
+    kind = _isl().dim_type.set
+    for position in range(points.dim(kind)):
+        points = points.fix_val(kind, position, points.dim_min_val(position))
+    return points
+
+
 def first_point(points: Any) -> Witness | None:
     """The lexicographically least point of a bounded set, at the least sizes that have one."""
     if points.is_empty():
@@ -181,7 +201,7 @@ def first_point(points: Any) -> Witness | None:
         points = points.move_dims(
             kind, position, parameter, points.find_dim_by_name(parameter, name), 1
         )
-    point = points.lexmin().sample_point()
+    point = _least(points).sample_point()
     values = [point.get_coordinate_val(kind, n).to_python() for n in range(points.dim(kind))]
     found = Witness(values[len(names) :])
     found.sizes = {index_text(Index.of(_sizes[x])): n for x, n in zip(names, values, strict=False)}
