@@ -117,6 +117,15 @@ def kernels():
     } | {name: parsed(text) for name, text in TEXTS.items()}
 
 
+def side_by_side(builds):
+    watches = [warmed(each, ())[0] for each in builds]
+    for _ in range(5):
+        found = in_turns(watches, 0.2)
+        if not any(each.is_busy for each in found):
+            break
+    return [each.seconds for each in found]
+
+
 def follow(chosen, target, is_verbose):
     print(f"{'kernel':<12} ideas  steps  {'time':>9}  {'default':>9}  ratio  asking")
     ratios = []
@@ -129,8 +138,7 @@ def follow(chosen, target, is_verbose):
                 print(f"    {found[0].title}: {found[0].gain}")
         asking = time.perf_counter() - start
         builds = [wb.build(each, target) for each in (sch, wb.default_schedule(kernel, target))]
-        watches = [warmed(each, ())[0] for each in builds]
-        ours, default = (each.seconds for each in in_turns(watches, 0.2))
+        ours, default = side_by_side(builds)
         ratios.append(default / ours)
         print(
             f"{name:<12} {taken:>5}  {sch.state.steps:>5}  {format_seconds(ours):>9}  "

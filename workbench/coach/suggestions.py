@@ -241,8 +241,13 @@ class _Search:
         known = _onward.get((subject.kernel, subject.target, subject.sizes))
         # Moves were to lead far enough from here, but now none helps.
         route = known if known and (known.legs or best) else route_from(subject)
-        end = self.runner.attempt(subject, route.end, base.cost) if route.legs else None
-        if end is None or end.cost * LEAST_GAIN > base.cost:
+        if not route.legs or not (end := self.runner.attempt(subject, route.end, base.cost)):
+            return
+        # If this one time is too long, moves are taken that bar the route for good.
+        end = min(
+            end, self.runner.attempt(subject, route.end, end.cost) or end, key=lambda x: x.cost
+        )
+        if end.cost * LEAST_GAIN > base.cost:
             return
         goal = end.cost / NEAR
         if best and (best.score.cost <= goal or (not known and self.reaches(best, goal))):
