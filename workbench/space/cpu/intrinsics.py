@@ -126,7 +126,8 @@ class Tensorized(BlockSketch):
             copy = sch.cache_read(self.block, source.name, "global", [self.block])
             axes = [index.as_var for index in each.access.indices]
             names = [f"x{n}" for n in range(len(axes))]
-            tiles = [f"{x} // {self.sizes.get(v, 1)}" for x, v in zip(names, axes, strict=True)]
+            lengths = [self.sizes.get(axis, 1) if axis else 1 for axis in axes]
+            tiles = [f"{x} // {n}" for x, n in zip(names, lengths, strict=True)]
             # The reduction's tiles follow each other, as the loop over them reads them.
             order = sorted(range(len(axes)), key=lambda n: axes[n] in self.nest.reductions)
             within = [f"{names[axes.index(v)]} % {n}" for v, n in self.sizes.items() if v in axes]
