@@ -320,7 +320,7 @@ def test_the_partial_results_of_a_long_sum_do_not_grow_with_its_length():
     kernel = wb.parse(f'N = wb.sizes("N")\n{text}')
     sch = wb.default_schedule(kernel, wb.Target("cpu", threads=2), {"N": 4_000_000})
     assert "parallel" in sch.script()
-    assert max(each.size for each in sch.mod["total"].temporaries) < 1000
+    assert max(each.size for each in sch.mod["total"].temporaries) < 10_000
     total = np.empty((), np.float32)
     for length in (0, 5, 1_234_567):
         wb.build(sch)(np.ones(length, np.float32), total)

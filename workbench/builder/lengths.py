@@ -180,7 +180,7 @@ def _expanded(guard: Index) -> Iterator[Index]:
         if parts := choices(atom, "min" if factor > 0 else "max"):
             yield from (each for part in parts for each in _expanded(rest + part * factor))
             return
-        if isinstance(atom, Div) and factor == 1 and atom.variables:
+        if isinstance(atom, Div) and factor == 1 and atom.variables and guard.is_affine:
             yield from _expanded(rest * atom.divisor + atom.inner)
             return
     yield guard
@@ -189,11 +189,9 @@ def _expanded(guard: Index) -> Iterator[Index]:
 def is_below(index: Index, length: Length) -> Expr:
     """`index < length`, for an index that is not negative."""
     parts = _expanded(unclamped(length) - 1 - index)
-    # The form that says to later passes that data ends the loop.
+    # The form that says to later passes where a loop ends that no guard does.
     return all_of(
-        call("lt", index_value(index), index_value(x + index + 1))
-        if loads(index_value(x))
-        else holds(x)
+        holds(x) if x.is_affine else call("lt", index_value(index), index_value(x + index + 1))
         for x in parts
     )
 

@@ -6,6 +6,7 @@ All numbers stay small and whole, so that no rounding can decide a mask or a bra
 """
 
 import random
+import signal
 import sys
 import textwrap
 import traceback
@@ -30,7 +31,7 @@ def f(A, B, S, x, y, picks, s, steps):
     n, m = A.shape
 """
 DTYPES = (np.float64, np.float64, np.float32, np.int32, np.int64, np.int16)
-LARGEST = 1 << 14
+LARGEST, LONGEST_SECONDS = 1 << 14, 60
 
 
 class Writer:
@@ -63,7 +64,7 @@ class Writer:
             return self.pick([":", ":", ":", "::-1"])
         if have == N and want[0] in ("i", "n-i", "n/2"):
             options = {
-                "i": [f":{i}", f"n - {i}:", f"1:{i} + 1"],
+                "i": [f":{i}", f"n - {i}:", f"1:{i} + 1", f"-{i}:"],
                 "n-i": [f"{i}:", f":n - {i}", f"n - {i} - 1::-1"],
                 "n/2": ["1::2", ":n // 2", "-2::-2"],
             }
@@ -301,10 +302,16 @@ def array_meaning(seed):
     return found
 
 
+def give_up(*_):
+    raise TimeoutError
+
+
 if __name__ == "__main__":
     counts = Counter()
+    signal.signal(signal.SIGALRM, give_up)
     for seed in range(*map(int, sys.argv[1:])):
         try:
+            signal.alarm(LONGEST_SECONDS)
             counts[found := array_meaning(seed)] += 1
             print(seed, found[:90], flush=True)
         except Exception:

@@ -64,6 +64,11 @@ BLOCKS = """
 for i in range(len(A)):
     A[i, i + 1 :] -= x[: i + 1].sum() * A[i - 1, i + 1 :]
 
+for i in range(1, len(x)):
+    x[:i] = np.roll(x[:i] * 2, 2)
+    A[: i * i, 0] += x[i]
+    y[i - 2 :: 2] -= x[: 7 % i].sum() + A[i - 3 : i + 2, 1].sum()
+
 for row in A:
     row -= row.max()
 for i, (a, b) in enumerate(zip(x, p), 1):
