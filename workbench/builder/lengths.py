@@ -13,7 +13,7 @@ from functools import partial, reduce
 from typing import TypeAlias
 
 from workbench.errors import ArgumentError
-from workbench.ir.expr import Call, Expr, all_of, call, holds, index_value, loads, select
+from workbench.ir.expr import Call, Expr, all_of, call, holds, index_value, select
 from workbench.ir.expr_text import index_text
 from workbench.ir.guards import Guards, proves, tidy
 from workbench.ir.index import MAX_SIZE, ZERO, Atom, Div, Index, Opaque, Size, combined

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from math import gcd
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from workbench.ir.sizes import size_atoms
 from workbench.lower.clamps import idle_guards, unclamped
 from workbench.lower.facts import Facts, without_quotient
 from workbench.lower.nodes import For, If, Instruction, Prefetch, Store, instructions, stores
-from workbench.lower.tiles import Edge, Summaries, merged
+from workbench.lower.tiles import Edge, Summaries, Summary, merged
 
 #: Tiles are no longer given edge versions once that would pass either limit.
 MAX_VERSIONS = 16
@@ -169,19 +170,35 @@ class _Specialiser:
             else:
                 inside.append(guard)
         context = context.given(needs)
-        edges = []
-        for edge in summary.edges:
-            edge = edge._replace(whole=edge.whole.substitute(context.values))
-            edge = edge if context.vector is None else edge.over(*context.vector)
-            if edge.depth and not edge.is_cheap and variable in edge.whole.variables:
-                edges.append(edge)
-        body = self.versioned(
-            merged(edges), summary.size, context, lambda c: self.body(loop.body, c)
-        )
+        body = self.iteration(loop, summary, context)
         if not body or start.low >= stop.high:
             return ()
         made = loop._replace(start=start, stop=stop, body=_guarded(tuple(inside), body))
         return _guarded(tuple(outside), (made,) if is_binding else _peeled(made))
+
+    def iteration(self, loop: For, summary: Summary, context: _Context) -> Body:
+        """A loop's body, with versions for the edges that its variable decides."""
+
+        def edges_of(part: Summary) -> Sequence[Edge]:
+            edges = (x._replace(whole=x.whole.substitute(context.values)) for x in part.edges)
+            edges = (x if context.vector is None else x.over(*context.vector) for x in edges)
+            return merged(
+                x for x in edges if x.depth and not x.is_cheap and loop.var in x.whole.variables
+            )
+
+        def is_apart(each: Instruction) -> bool:
+            return isinstance(each, For) and not edges_of(self.summaries.of(each))
+
+        runs = [(loop.body, summary)]
+        if len(loop.body) > 1 and any(any(size_atoms(x.whole)) for x in edges_of(summary)):
+            # An open edge has many versions, so the nests that it does not cut stay out of them.
+            parts = (tuple(run) for _, run in groupby(loop.body, is_apart))
+            runs = [(part, self.summaries.of_body(part)) for part in parts]
+        return tuple(
+            made
+            for part, own in runs
+            for made in self.versioned(edges_of(own), own.size, context, partial(self.body, part))
+        )
 
     def versioned(
         self, edges: Sequence[Edge], size: int, context: _Context, make: Callable[[_Context], Body]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from workbench.ir.index import Var
 from workbench.space.cpu.nests import StridedAccess, load_cycles, volume
 from workbench.space.cpu.tile_shape import SHORT_REDUCTION, Roles, TileSizes, tile_sizes
 from workbench.space.sketch import Decisions
@@ -223,6 +225,12 @@ def _traffic(roles: Roles, decisions: Decisions) -> dict[str, float]:
     return parts
 
 
+def edge_stores(rows: int, vectors: int, window: Sequence[Var] = ()) -> int:
+    """About how many a register tile comes to, with a version for each way to cut it short."""
+    versions = math.comb(rows + 1, 2) * (math.comb(vectors + 1, 2) + vectors)
+    return versions * (volume(window) + 3)
+
+
 def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
     """Rough cycles by cause, and the number of `tasks`. Spilling makes `compute` infinite."""
     nest, columns, sizes = roles.nest, roles.columns, tile_sizes(roles, decisions)
@@ -267,8 +275,7 @@ def estimate(roles: Roles, decisions: Decisions) -> dict[str, float]:
     )
     tiles += CODE * int(decisions["unroll"])
     if nest.is_typical:
-        height, vectors = sizes.tile_rows, sizes.tile_columns // nest.lanes
-        stores = math.comb(height + 1, 2) * (math.comb(vectors + 1, 2) + vectors)
-        tiles += stores * (volume(roles.window) + 3) * (EDGE_CODE + EDGE_SHARE * compute)
+        stores = edge_stores(sizes.tile_rows, sizes.tile_columns // nest.lanes, roles.window)
+        tiles += stores * (EDGE_CODE + EDGE_SHARE * compute)
     parts = {"compute": compute, "tiles": tiles, "output": output, "tasks": tasks}
     return parts | _traffic(roles, decisions)

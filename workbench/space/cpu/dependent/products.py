@@ -27,9 +27,17 @@ from workbench.ir.tree import site_of
 from workbench.schedule.handles import Handle, handle_for
 from workbench.schedule.primitives.packing import made_from, operands
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import arrange, attempt, present, tiled, working_kernel
+from workbench.space.common_steps import (
+    arrange,
+    attempt,
+    is_typical,
+    present,
+    tiled,
+    working_kernel,
+)
 from workbench.space.cpu.dependent.facts import lanes_for, reducing_loops, runs, stride
 from workbench.space.cpu.dependent.threads import is_worth_sharing
+from workbench.space.cpu.tile_cost import EDGE_SHARE, edge_stores
 from workbench.target import Target
 
 #: Cycles for one vector load, or one operation.
@@ -59,6 +67,7 @@ class Product(NamedTuple):
     columns: Loop
     depth: Loop
     lanes: int
+    is_typical: bool
 
     def moves(self, load: Load, loop: Loop) -> bool:
         return loop.var in load.substitute(self.block.binding_of).variables
@@ -90,7 +99,8 @@ class Product(NamedTuple):
         """For each term, with what the tiles at the edges waste."""
         height, width = self.rows.extent, self.columns.extent
         tiles = math.ceil(height / rows) * math.ceil(width / (vectors * self.lanes))
-        return tiles * self.step_cycles(rows, vectors, target) / (height * width)
+        code = 1 + self.is_typical * EDGE_SHARE * edge_stores(rows, vectors)
+        return tiles * code * self.step_cycles(rows, vectors, target) / (height * width)
 
     def tile(self, choices: TileChoices, target: Target) -> tuple[int, int]:
         rows = [choices.rows] if choices.rows else (8, 6, 4, 3, 2, 1)
@@ -110,7 +120,8 @@ def as_product(kernel: Kernel, statement: Statement, target: Target) -> Product 
     columns = next((x for x in spatial if stride(accesses(block)[-1], x.var) == 1), None)
     for rows in reversed(spatial) if sums and columns else ():
         assert columns is not None
-        found = Product(block, tuple(loops), rows, columns, sums[-1], lanes_for(block, target))
+        lanes = lanes_for(block, target)
+        found = Product(block, tuple(loops), rows, columns, sums[-1], lanes, is_typical(kernel))
         kinds = {
             (found.moves(load, rows), found.moves(load, columns))
             for load in operands(block)

@@ -388,7 +388,8 @@ def dependent_options(kernel: Kernel, root: Statement, target: Target) -> list[N
         is_cut = any(len(guard.variables) > 1 for guard in accesses(block)[-1].guards)
         parts = (x for load in operands(block) for x in made_from(block.value, load))
         has_factor = any(isinstance(each, Const) for part in parts for each in walk(part))
-        is_square = len({load.buffer for load in operands(block)}) == 1
+        # As in `A @ A`, where a cache of the buffer would serve both sides.
+        is_square = len({x.buffer for x in operands(block)}) == 1 and product.operations == 1
         if is_cut or has_factor or is_square or block.accumulation is None:
             found.append(GuardedProduct(kernel, root, target))
         return found
