@@ -1,11 +1,11 @@
 """Plain numpy functions under `@wb.kernel`, untuned: our speed over the faster of numpy and numba.
 
-    python benchmarks/numpy_functions.py [--only wave life] [--threads 2]
+    python benchmarks/numpy_functions.py [--only wave life]
 
 numba compiles each function as it stands, serial and with `parallel=True`; where it refuses one,
 numpy is the peer. A first call starts from an empty cache, after both compilers have built a small
 function, and is held against numba's serial build. Arguments are restored outside the clock, and
-every result is checked against numpy's.
+every result is checked against numpy's. All use a thread for each CPU that `taskset` leaves.
 """
 
 import argparse
@@ -79,19 +79,17 @@ def warm(x):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(CASES), choices=list(CASES))
-    parser.add_argument("--threads", type=int, default=2)
-    options = parser.parse_args()
-    os.environ["WORKBENCH_NUM_THREADS"] = str(options.threads)
-    numba.set_num_threads(options.threads)
+    options, threads = parser.parse_args(), wb.Target().threads
+    numba.set_num_threads(threads)
     warnings.simplefilter("ignore", numba.NumbaWarning)
     print(fair.machine())
-    measured(warm, [np.eye(3)], options.threads)
+    measured(warm, [np.eye(3)], threads)
     print("| Function | Ours, ms | Best peer | Speed over it | First call, s | numba's, s |")
     print("|---|---|---|---|---|---|")
     ratios, waits = [], []
     for name in options.only:
         function, make = CASES[name]
-        first, times = measured(function, make(), options.threads)
+        first, times = measured(function, make(), threads)
         ours = times.pop("ours")
         peer = min(times, key=times.get)
         ratios.append(times[peer] / ours)
