@@ -83,7 +83,7 @@ def test_real_failures_then_a_second_search_its_page_and_its_export(lab, tmp_pat
     for cross in crosses.all():
         before = board.locator(".lwd-message").inner_text()
         click_mark(lab, cross, above=3)
-        expect(board.locator(".lwd-message")).not_to_have_text(before)
+        expect(board.locator(".lwd-message")).not_to_have_text(before, use_inner_text=True)
         expect(board.locator(".lwd-message")).to_contain_text("failed")
         told.append(board.locator(".lwd-message").inner_text())
     assert all(any(f"{cause}: " in text for text in told) for cause in MESSAGES), told

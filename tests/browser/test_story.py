@@ -70,6 +70,7 @@ def grown(lab, board, before):
 
 def click_mark(lab, mark, above=0):
     """Plotly listens on a sheet over its marks, and has to see the mouse arrive first."""
+    lab.page.wait_for_timeout(350)  # Two clicks within 300 ms are a double click, which zooms.
     lab.page.mouse.move(0, 0)  # The label of the last mark would pass for this one's.
     expect(lab.page.locator(".lwd-root .hovertext")).to_have_count(0)
     centre = """mark => {

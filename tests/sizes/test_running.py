@@ -325,3 +325,16 @@ def test_the_partial_results_of_a_long_sum_do_not_grow_with_its_length():
     for length in (0, 5, 1_234_567):
         wb.build(sch)(np.ones(length, np.float32), total)
         assert total == length
+
+
+def test_a_copy_of_a_shorter_copy_reads_back_as_itself_with_no_vast_number():
+    @wb.kernel
+    def shifted(A: i8[3, N], B: f32[3, N]):
+        for i, j in grid(3, N):
+            B[i, j] = f32(A[i, j + 1]) if j < N - 1 else 1.0
+
+    sch = wb.Schedule(shifted)
+    sch.pack("B", 0, "i")
+    sch.pack("A_packed", 0, "i_pack")
+    assert wb.parse(sch.mod.script()) == sch.mod
+    assert str(wb.ENDLESS - 1) not in sch.mod.script()

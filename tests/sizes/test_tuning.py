@@ -21,6 +21,7 @@ def test_a_search_over_sizes_gives_one_callable_and_a_later_build_finds_it(tmp_p
     wb.Database(tmp_path / "other.db").import_jsonl(exported)
     runs = [result.build(), *(wb.build(MATMUL, database=x) for x in (path, tmp_path / "other.db"))]
     runs.append(pickle.loads(pickle.dumps(runs[0])))
+    check("matmul", runs[0], SIZES[0])  # The process's first call compiles the runtime.
     monkeypatch.setattr(jit, "compile_object", None)
     for run in runs:
         for each in [*SIZES, {"M": 40, "N": 48, "K": 32}]:

@@ -57,7 +57,7 @@ def _clamped(block: Block, is_source: bool = False) -> Block:
     implied, rest = split_condition(block.condition)
     condition = all_of([*map(holds, tidy([*implied, *late])), rest]) if late else block.condition
     domain = tidy([*block.domain, *(guard for guard in guards if guard not in late)])
-    return replace(block, domain=domain, condition=condition)
+    return replace(block, domain=domain, condition=condition).bound(block.bindings, block.guards)
 
 
 def with_requirements(kernel: Kernel) -> Kernel:

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import gcd
 
-from workbench.ir.index import Div, Index, Var
+from workbench.ir.index import MAX_SIZE, Div, Index, Var
 
 Guards = tuple[Index, ...]
 NEVER: Guards = (Index.of(-1),)
+#: So large a bound stems from the greatest length of an open size, which is itself a nearer one.
+_VAST = MAX_SIZE >> 8
 
 
 def reduced(guard: Index) -> Index:
@@ -36,7 +38,11 @@ def tidy(guards: Iterable[Index]) -> Guards:
         known = tightest.get(guard.terms)
         if known is None or guard.constant < known.constant:
             tightest[guard.terms] = guard
-    return tuple(sorted(tightest.values(), key=repr))
+    kept = list(tightest.values())
+    if any(guard.constant >= _VAST for guard in kept):
+        real = [guard for guard in kept if guard.constant < _VAST]
+        kept = [x for x in kept if x.constant < _VAST or all((x - y).low < 0 for y in real)]
+    return tuple(sorted(kept, key=repr))
 
 
 def essential(guards: Guards) -> Guards:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from dataclasses import replace
 from textwrap import dedent
 from typing import Any, TypeAlias
 
@@ -24,8 +25,9 @@ Json: TypeAlias = dict[str, Any]
 
 
 def _listing(kernel: Kernel, exact: bool) -> list[Line]:
-    lines = listing(kernel, exact, alone={loop.id for loop in all_loops(kernel)})
-    return [line for line in lines if line.text and not line.text.startswith("@wb.kernel")]
+    alone = {loop.id for loop in all_loops(kernel)}
+    lines = listing(replace(kernel, annotations=()), exact, alone)
+    return [line for line in lines if line.text not in ("@wb.kernel", "")]
 
 
 def _line(line: Line) -> Json:
