@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from workbench.analysis.footprints import capacities, footprints, working_set
 from workbench.coach.faults import format_bytes
 from workbench.coach.themes import COPIES, ENABLERS, Group, Step, Theme, register_tile
+from workbench.ir.expr import Load
 from workbench.ir.program import Block, Kernel, Loop, blocks_in
 from workbench.ir.tree import find_site, named
 from workbench.measure.stopwatch import BUSY_NOTE
@@ -97,21 +98,31 @@ def _registers(scene: _Scene) -> Words:
     )
 
 
+def _total_of(kernel: Kernel, block: Block) -> str:
+    """The name of what a block adds up; or of what those sums are only the partial results of."""
+    assert block.accumulation
+    readers = [x for x in kernel.blocks if block.buffer in x.reads and x.buffer != block.buffer]
+    if len(readers) == 1 and block.buffer not in kernel.params and readers[0].accumulation:
+        combiner, operand = readers[0].accumulation
+        is_joined = len(readers[0].buffer.shape) < len(block.buffer.shape)
+        if is_joined and combiner == block.accumulation[0] and isinstance(operand, Load):
+            return _total_of(kernel, readers[0])
+    return block.buffer.name
+
+
 def _lanes(scene: _Scene) -> Words:
     names, blocks = scene.given("vectorize", "tensorize"), blocks_in(scene.loops("vectorize"))
     count = f"{scene.lanes(blocks)} elements" if not scene.target.is_gpu else "neighbours"
     reason = f"One instruction then works on {count}."
     hint = "Which loop has independent iterations that touch neighbouring elements?"
     if factored := scene.taking("rfactor"):
-        made = {name for step in factored for name in step.made}
-        sums = _buffers(
-            x
-            for y in factored
-            for x in blocks_in(y.places)
-            if x.accumulation and x.name not in made
-        )
-        if not any(x.accumulation for y in factored for x in blocks_in(y.places)):
-            sums = listed(scene.given("split")[:1] or scene.given("rfactor"))
+        totals = [
+            _total_of(step.before, block)
+            for step in factored
+            for block in blocks_in(step.places)
+            if block.accumulation
+        ]
+        sums = listed(totals or scene.given("split")[:1] or scene.given("rfactor"))
         return Words(
             f"reduce {sums} in vector lanes",
             f"Each lane keeps a partial result, and they are joined at the end. {reason}",
