@@ -63,7 +63,9 @@ def measured(function, arguments, threads):
     for name, each in list(contenders.items()):
         try:
             first[name], found = call(each, arguments)
-        except numba.NumbaError:
+        except (numba.NumbaError, AssertionError):  # Its parallel code asserts equal shapes.
+            if name in ("numpy", "ours"):
+                raise
             del contenders[name]
             continue
         for actual, wanted in zip(found, expected, strict=True):
