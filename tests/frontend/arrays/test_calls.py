@@ -240,3 +240,30 @@ def test_memory_does_not_grow_with_the_steps_of_a_later_call():
     typed = wb.kernel(forced).for_arguments(numbers(3000), numbers(3000), 500)
     built = wb.build(wb.default_schedule(typed)).compiled
     assert built.scratch_bytes(2, dict.fromkeys(sizes_in(typed), 10**6)) < 10**8
+
+
+def test_row_sums_in_a_loop_of_steps_keep_their_partial_results_in_a_tile():
+    def power_steps(A, x, steps):
+        for _ in range(steps):
+            y = A @ x
+            x = y / np.abs(y).max()
+        return x
+
+    rng = np.random.default_rng(0)
+    typed = wb.kernel(power_steps).for_arguments(rng.random((700, 700)), rng.random(700), 5)
+    sch = wb.default_schedule(typed, wb.Target(threads=2))
+    assert sch.get_loops("y_rf")[1] == sch.get_loops("y")[1]
+    assert sch.get(sch.get_loops("y")[1]).kind == "parallel"
+    run = wb.build(sch)
+    for n in (1, 7, 130):
+        A, x = rng.random((n, n)), rng.random(n)
+        np.testing.assert_allclose(run(A, x, 3), power_steps(A, x, 3))
+
+
+def test_a_function_runs_on_the_emulator():
+    def centred(x):
+        return x - x.mean(axis=0)
+
+    x = np.random.default_rng(0).random((9, 40), np.float32)
+    sch = wb.default_schedule(wb.kernel(centred).for_arguments(x), "emulator")
+    np.testing.assert_allclose(wb.build(sch, "emulator")(x), centred(x), atol=1e-6)

@@ -50,7 +50,10 @@ class Lanewise(BlockSketch):
             load_cycles(each, self.axis, nest.lanes) * (rows if row in each.moves_with else 1)
             for each in nest.inputs
         )
-        step = max(vectors * max(rows * nest.cycles, loads), self.processor.latency)
+        # Rows from beyond L2 arrive too slowly to need every chain, and open ones end in a mask.
+        is_paced = nest.is_typical and nest.bytes_touched > self.processor.caches[1] and rows > 1
+        latency = self.processor.latency / (2 if is_paced else 1)
+        step = max(vectors * max(rows * nest.cycles, loads), latency)
         steps = nest.points / self.axis.extent * math.ceil(self.axis.extent / vectors / nest.lanes)
         outputs = volume(nest.spatial)
         cycles = steps / rows * step + outputs * (nest.lanes * 1.5 + vectors * 2)
@@ -62,6 +65,7 @@ class Lanewise(BlockSketch):
     def apply(self, sch: Schedule, decisions: Decisions) -> None:
         nest = self.nest
         loops = self.handles(sch)
+        shared = len(sch.get_loops(self.block)) - len(nest.loops)
         vectors = int(decisions["vectors"])
         reducing = nest.block.loops_of(nest.block.reduced)
         spatial = [loops[axis] for axis in nest.loops if axis not in reducing]
@@ -77,17 +81,14 @@ class Lanewise(BlockSketch):
             if part is not None:
                 name = sch.rfactor(part, 0).name
                 spatial = [*spatial, part]
-        self._by_lanes(sch, name, len(spatial), decisions)
+        self._by_lanes(sch, name, shared, len(spatial), decisions)
         for other in self.blocks[1:]:
             schedule_map(sch, other, self.target)
 
-    def _by_lanes(self, sch: Schedule, name: str, spatial: int, decisions: Decisions) -> None:
+    def _by_lanes(
+        self, sch: Schedule, name: str, shared: int, spatial: int, decisions: Decisions
+    ) -> None:
         lanes, vectors = self.nest.lanes, int(decisions["vectors"])
-        shared = (
-            len(sch.get_loops(self.block)) - len(self.nest.loops)
-            if not self.nest.is_outermost
-            else 0
-        )
         width = min(vectors * lanes, sch.get(sch.get_loops(name)[-1]).extent)
         partial = sch.rfactor(tiled(sch, sch.get_loops(name)[-1], [width])[1], -1)
         stages = [partial]

@@ -37,7 +37,7 @@ from workbench.target import Target
 #: A sum goes into the lanes only if it has this many registers of terms.
 LONG_SUM = 6
 #: A block that runs so much less often than another is not worth the time to compile vectors.
-NEGLIGIBLE, MINOR = 1 / 1000, 1 / 30
+NEGLIGIBLE, MINOR = 1 / 2500, 1 / 30
 #: The cycles that a store costs besides, if the data choose its place.
 SCATTER = 1.5
 

@@ -15,7 +15,7 @@ from workbench.schedule.errors import ScheduleError
 from workbench.schedule.handles import Handle
 from workbench.schedule.primitives.packing import made_from, operands
 from workbench.schedule.schedule import Schedule
-from workbench.space.common_steps import attempt, blocks_by_name, root_of, working_kernel
+from workbench.space.common_steps import attempt, root_of, working_kernel
 from workbench.space.composition import NestSketch
 from workbench.space.cpu.dependent import panels, stencils
 from workbench.space.cpu.dependent.facts import (
@@ -28,6 +28,7 @@ from workbench.space.cpu.dependent.facts import (
     runs,
     traffic,
 )
+from workbench.space.cpu.dependent.inner_sums import schedule_inner_sums
 from workbench.space.cpu.dependent.lanes import (
     LaneChoices,
     cycles_of,
@@ -135,7 +136,7 @@ class _WholeNest(NestSketch):
             return
         before = neighbours(kernel, site.node)
         is_serial = may_share and not is_independent(kernel, site.node)
-        made = _tile_inner_products(sch, site.node, target, tiles, is_serial)
+        made = schedule_inner_sums(sch, site.node, target, tiles, is_serial)
         if may_share and not made:
             _make_room_for_threads(sch, site.node, target)
         names = [x.name for x in blocks_in(between(working_kernel(sch), *before))]
@@ -143,23 +144,6 @@ class _WholeNest(NestSketch):
         vectorize_blocks(sch, names, len(site.loops), target, _lane_choices(decisions))
         for each in between(working_kernel(sch), *before) if may_share else ():
             share_out(sch, each, target)
-
-
-def _tile_inner_products(
-    sch: Schedule, loop: Loop, target: Target, tiles: TileChoices, may_share: bool
-) -> set[str]:
-    """Schedule the whole products under a loop, as in a training step. Gives their blocks."""
-    made: set[str] = set()
-    for each in loop.body:
-        kernel = working_kernel(sch)
-        product = as_product(kernel, site_of(kernel, each).node, target)
-        if product is None and isinstance(each, Loop):
-            made |= _tile_inner_products(sch, each, target, tiles, may_share)
-        elif product and product.block.init is not None:
-            if attempt(sch, schedule_product, sch, product, target, tiles, may_share):
-                new = blocks_by_name(working_kernel(sch)).keys() - blocks_by_name(kernel).keys()
-                made |= {product.block.name, *new}
-    return made
 
 
 def _make_room_for_threads(sch: Schedule, loop: Loop, target: Target) -> None:
