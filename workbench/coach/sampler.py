@@ -28,10 +28,11 @@ from workbench.runtime.arguments import Array
 from workbench.runtime.cpu import CpuExecutable, ObjectCode
 from workbench.target import Processor, Target
 
-#: The seconds between ticks. A round number might keep step with the kernel.
-INTERVAL = 397e-6
+#: The seconds between ticks, each of which can cost a virtual machine 50 µs. A round number might
+#: keep step with the kernel.
+INTERVAL = 997e-6
 #: Sampling goes on for the first of these seconds, or until the second if it has too few samples.
-SECONDS, MOST_SECONDS, ENOUGH = 0.4, 1.5, 500
+SECONDS, MOST_SECONDS, ENOUGH = 0.4, 1.5, 400
 #: The seconds of a turn with the timer. Each is followed by a shorter one without.
 _TURN = 0.02
 _TABLE = "wb_offsets"
