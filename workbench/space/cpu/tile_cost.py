@@ -18,7 +18,7 @@ TILE_START, LOOP_START, RELOAD = 20, 10, 40
 #: Fetching and compiling one more unrolled step.
 CODE = 300
 #: Compiling one store of the edge tiles that open sizes need: in cycles, and as a share of all.
-EDGE_CODE, EDGE_SHARE = 100, 4e-5
+EDGE_CODE, EDGE_SHARE = 30, 4e-5
 #: Packing an element that lies along the columns, or across them.
 PACK_DENSE, PACK_TURNED = 0.3, 0.5
 #: Turning an element of the result, in a far cache or a near one.
