@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from workbench.backends.llvm import arithmetic
+from workbench.backends.llvm import arithmetic, narrow_masks
 from workbench.backends.llvm.builder import (
     Builder,
     LlvmValue,
@@ -373,6 +373,8 @@ class ValueEmitter:
         result = LlvmValue("zeroinitializer", stored_type(buffer.dtype), width)
         kind = suffix(result.dtype, width)
         base = index - Index.of(lane) * (stride or 0)
+        if stride == 1 and not is_free and narrow_masks.lacks_masks(self.processor, buffer.dtype):
+            return narrow_masks.load(code, self.address(buffer, base), self.active(), result)
         has_masked_loads = "avx" in self.processor.features and buffer.dtype.bytes >= 4
         if stride == 1 and (not is_free or (lane.extent < width and has_masked_loads)):
             pointer = f"ptr align {buffer.dtype.bytes} {self.address(buffer, base)}"
@@ -467,9 +469,12 @@ class ValueEmitter:
         base = store.index - Index.of(lane) * (stride or 0)
         # Masked stores are slow on some AVX2 processors, where a few narrow ones do better.
         is_narrow = lane.extent < value.width and "avx512f" not in self.processor.features
+        lacks_masks = narrow_masks.lacks_masks(self.processor, buffer.dtype)
         if stride == 1 and self.mask is None and (lane.extent == value.width or is_narrow):
             value = code.shuffle(value, value, range(lane.extent)) if is_narrow else value
             code.do(f"store {value}, ptr {self.address(buffer, base)}, {align}")
+        elif stride == 1 and self.mask is not None and lacks_masks:
+            narrow_masks.store(code, self.address(buffer, base), self.active(), value)
         elif stride == 1:
             pointer = f"ptr {align} {self.address(buffer, base)}"
             code.call(f"llvm.masked.store.{kind}.p0", "void", [value, pointer, self.active()])
