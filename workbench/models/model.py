@@ -248,4 +248,11 @@ class Model:
     ) -> ModelExecutable:
         """Compile each task as `schedules` has it, else as `database` does, else by default."""
         target = as_target(target)
-        return ModelExecutable(self._outline(target, database, schedules, tuning_list), target)
+        return self._executable(
+            self._outline(target, database, schedules, tuning_list), target, database
+        )
+
+    def _executable(
+        self, outline: Outline, target: Target, database: Database | str | None
+    ) -> ModelExecutable:
+        return ModelExecutable(outline, target)

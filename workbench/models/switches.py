@@ -14,11 +14,11 @@ import numpy as np
 from workbench.errors import ArgumentError
 from workbench.frontend.foreign import borrowed
 from workbench.models.graph import Graph
-from workbench.models.model import Model, Schedules, TuningList
+from workbench.models.model import Model
 from workbench.models.open_sizes import Domain
 from workbench.models.outline import Outline
 from workbench.models.runner import ModelExecutable
-from workbench.target import Target, as_target
+from workbench.target import Target
 from workbench.tuner.database import Database
 
 
@@ -34,15 +34,9 @@ class SwitchedModel(Model):
     def inputs(self) -> dict[str, tuple[Any, ...]]:
         return self._other.inputs | super().inputs | {self.switch: self._shape}
 
-    def build_for(
-        self,
-        target: Target | str = "cpu",
-        database: Database | str | None = None,
-        schedules: Schedules | None = None,
-        tuning_list: TuningList = None,
+    def _executable(
+        self, outline: Outline, target: Target, database: Database | str | None
     ) -> ModelExecutable:
-        target = as_target(target)
-        outline = self._outline(target, database, schedules, tuning_list)
         other = self._other.build_for(target, database)
         return SwitchedExecutable(outline, target, other, self.switch)
 
