@@ -171,6 +171,16 @@ class Builder:
         bits = self.let(f"bitcast {test} to i{test.width}")
         return LlvmValue(self.let(f"icmp ne i{test.width} {bits}, 0"), boolean)
 
+    def lane_bits(self, test: LlvmValue) -> LlvmValue:
+        """An integer with a bit for each lane."""
+        kind = f"i{test.width}"
+        bits = self.let(f"bitcast {test} to {kind}")
+        return LlvmValue(bits if test.width == 64 else self.let(f"zext {kind} {bits} to i64"), i64)
+
+    def lowest_bit(self, bits: LlvmValue) -> LlvmValue:
+        """The position of the first that is set. There has to be one."""
+        return LlvmValue(self.call("llvm.cttz.i64", "i64", [bits, "i1 1"]), i64)
+
     def mostly(
         self, usual: LlvmValue, is_rare: LlvmValue, rare: Callable[[], LlvmValue]
     ) -> LlvmValue:

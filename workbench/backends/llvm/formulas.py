@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from workbench.backends.llvm.builder import Builder, LlvmValue, constant
+from workbench.backends.llvm.builder import Builder, LlvmValue, constant, scalar_type
 from workbench.ir.dtypes import DType, f64, i64
 
 
@@ -111,6 +111,6 @@ def from_library(name: str, *args: Term) -> Term:
     """A function of the C math library, called for one lane at a time."""
     code, dtype = args[0].code, args[0].value.dtype
     width, symbol = max(x.value.width for x in args), name if dtype is f64 else f"{name}f"
-    kind = constant(0, dtype).type
+    kind = scalar_type(dtype)
     calls = (code.call(symbol, kind, [code.lane(x.value, n) for x in args]) for n in range(width))
     return Term(code, code.gathered([LlvmValue(each, dtype) for each in calls], width))

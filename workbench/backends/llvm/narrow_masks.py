@@ -54,13 +54,12 @@ def _spare(code: Builder, like: LlvmValue) -> str:
 
 def _copy_lanes(code: Builder, source: str, target: str, mask: LlvmValue, dtype: DType) -> None:
     """A loop over the bits of the mask that are set."""
-    element, kind = scalar_type(dtype), f"i{mask.width}"
+    element = scalar_type(dtype)
 
     def copy_lowest(bits: LlvmValue) -> LlvmValue:
-        lane = code.call("llvm.cttz.i64", "i64", [bits, "i1 1"])
+        lane = code.lowest_bit(bits)
         here, there = (
-            code.let(f"getelementptr {element}, ptr {base}, i64 {lane}")
-            for base in (source, target)
+            code.let(f"getelementptr {element}, ptr {base}, {lane}") for base in (source, target)
         )
         code.do(f"store {element} {code.let(f'load {element}, ptr {here}')}, ptr {there}")
         return code.binary("and", bits, code.with_constant("sub", bits, 1))
@@ -68,7 +67,6 @@ def _copy_lanes(code: Builder, source: str, target: str, mask: LlvmValue, dtype:
     some, done = code.fresh("some"), code.fresh("copied")
     code.branch(code.any_lane(mask), some, done)
     code.start(some)
-    bits = code.let(f"zext {kind} {code.let(f'bitcast {mask} to {kind}')} to i64")
-    code.repeat(LlvmValue(bits, i64), constant(0, i64), copy_lowest)
+    code.repeat(code.lane_bits(mask), constant(0, i64), copy_lowest)
     code.jump(done)
     code.start(done)

@@ -237,21 +237,12 @@ class ValueEmitter:
         if self.mask is not None:
             index = code.splat(index, self.width)
         bad = code.binary("icmp uge", index, self.expr(value.args[1]))
-        bits = ""
-        if bad.width > 1:
+        if is_vector := bad.width > 1:
             bad = code.binary("and", bad, self.active())
-            bits = code.let(f"bitcast {bad} to i{bad.width}")
-            failed = LlvmValue(code.let(f"icmp ne i{bad.width} {bits}, 0"), boolean)
-        else:
-            failed = bad
         fail, proceed = code.fresh("fail"), code.fresh("checked")
-        code.branch(failed, fail, proceed)
+        code.branch(code.any_lane(bad) if is_vector else bad, fail, proceed)
         code.start(fail)
-        culprit = index
-        if bits:
-            kind = f"i{bad.width}"
-            first = code.call(f"llvm.cttz.{kind}", kind, [f"{kind} {bits}", "i1 0"])
-            culprit = LlvmValue(code.let(f"extractelement {index}, {kind} {first}"), i64)
+        culprit = code.lane(index, code.lowest_bit(code.lane_bits(bad))) if is_vector else index
         code.do(f"call void @report(ptr %context, {self.expr(value.args[2])}, {culprit})")
         code.do("ret void")
         code.start(proceed)
