@@ -359,13 +359,15 @@ def merge(draft: Draft) -> Iterator[Option]:
     outer, body = draft.loops[0], draft.sized.body
     for _, run in itertools.groupby(body, lambda x: isinstance(x, Loop) and x.extent):
         roots = [each for each in run if isinstance(each, Loop)]
-        if len(roots) > 1 and (ids := [each.id for each in roots]).count(outer.id):
-            at = ids.index(outer.id)
-            for first, last in {(0, len(roots)), (max(at - 1, 0), at + 1), (at, at + 2)}:
-                for shares in (
-                    (False, True)[: draft.target.threads] if roots[first:last][1:] else ()
-                ):
-                    yield partial(_merge, roots=roots[first:last], shares=shares)
+        ids = [each.id for each in roots]
+        if outer.id not in ids:
+            continue
+        at = ids.index(outer.id)
+        for first, last in {(0, len(roots)), (max(at - 1, 0), at + 1), (at, at + 2)}:
+            if len(chosen := roots[first:last]) > 1:
+                yield partial(_merge, roots=chosen, shares=False)
+                if draft.target.threads > 1:
+                    yield partial(_merge, roots=chosen, shares=True)
 
 
 #: Each move, and how many of its options are worth measuring.

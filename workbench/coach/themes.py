@@ -195,9 +195,8 @@ def groups_of(state: State) -> list[Group]:
             later = [n for n in later if n in keys and keys[n][0] is not Theme.COPY]
             if step.name in ("rfactor", "private_bins") or is_placing:
                 later = [n for n in later if steps[n].name in MARKS] or later
-            if (
-                step.name == "rfactor"
-            ):  # A `compute_at` may have put a namesake in its loop's place.
+            if step.name == "rfactor":
+                # A `compute_at` may have put a namesake in its loop's place.
                 name = step.places[0].name
                 marks = (n for n in range(position + 1, len(steps)) if steps[n].name in MARKS)
                 later = [n for n in marks if steps[n].places[0].name == name and n in keys] or later

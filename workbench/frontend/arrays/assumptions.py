@@ -78,7 +78,8 @@ class Assumptions:
             return True
         absent = [x for x in failing if abs(x.constant) < LONG and (self.here(x) or 0) < 0]
         # That some loop is empty would answer every question, and serve no other call.
-        absent = [each for each in absent if not proves(_on_sizes(facts), each)]
+        given = _on_sizes(facts) if absent else ()
+        absent = [each for each in absent if not proves(given, each)]
         if absent:
             self.assume(-max(absent, key=lambda each: len(each.terms)) - 1)
         return bool(absent)

@@ -148,12 +148,13 @@ class ArrayLoops(BranchParser):
             and not (needs.swaps or needs.is_peeled)
         ):
             start, stop, step = self.range_of(over)
-            if can_peel and steps_between(start, stop, step.constant) == Index.of(1):
+            turns = steps_between(start, stop, step.constant)
+            if can_peel and turns == Index.of(1):
                 return self.turn(node, number_of(start))
             made = self.carried(
                 _Carrying(node, needs, can_peel),
                 lambda: self.nest(node, [[start, stop, step]], False, LoopKind.SERIAL, "", ()),
-                steps_between(start, stop, step.constant),
+                turns,
             )
             self.claimed_parallel += [each.id for each in made if name == "prange"]
             return made
