@@ -89,11 +89,11 @@ def test_an_accelerator_that_does_not_exist(size, types, trans_b):
 @pytest.mark.usefixtures("own_intrinsics")
 def test_a_search_keeps_to_the_groups_that_it_is_given(tmp_path):
     groups = [wb.intrinsic_group(product("imagined", 8, 8, 8)), wb.wmma_group("tf32", "f32")]
-    options = {"max_trials": 4, "database": tmp_path / "tuning.db", "progress": False}
+    options = {"max_trials": 6, "database": tmp_path / "tuning.db", "progress": False}
     rules = [wb.TensorCoreRule(groups)]
     result = wb.tune(kernel(matmul(16, 16, 16)), "emulator", rules=rules, **options)
     assert "imagined" in result.schedule.mod.script() or "tf32" in result.schedule.mod.script()
-    assert result.tasks[0].trials == 4 and not any(result.tasks[0].failures.values())
+    assert result.tasks[0].trials == 6 and not any(result.tasks[0].failures.values())
 
 
 @pytest.mark.usefixtures("own_intrinsics")

@@ -176,7 +176,7 @@ def test_the_search_takes_it_and_stores_only_its_name(tmp_path):
     plain, database = wb.ops.matmul(15, 22, 9), tmp_path / "tuning.db"
     chosen = wb.default_schedule(plain, rules=[wb.IntrinsicRule(["outer"])])
     assert OUTER_LLVM in wb.build(chosen).source("llvm")
-    wb.tune(plain, max_trials=5, database=database, progress=False)
+    wb.tune(plain, max_trials=8, database=database, progress=False)
     records = [x for x in wb.Database(database).records(plain) if "outer" in str(x.trace)]
     assert records and all(record.seconds > 0 and not record.failure for record in records)
     assert not any(b"fmuladd" in path.read_bytes() for path in tmp_path.glob("tuning.db*"))

@@ -173,7 +173,7 @@ def test_other_refusals():
 
 def test_a_changed_attention_is_refused_or_right():
     taken = 0
-    for seed in range(40):
+    for seed in range(60):
         body = mutated(random.Random(seed))
         try:
             sch = online(attention(body, N=7, M=7))
